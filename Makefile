@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: demo test lint generate bench soak pins
+
+.venv/ready: requirements/dev.txt pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --require-hashes -r requirements/dev.txt
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --no-build-isolation -e .
+	touch $@
+
+demo: .venv/ready
+	$(BIN)/deletionguard demo
+
+test: .venv/ready
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+generate: .venv/ready
+	$(BIN)/python -m deletionguard.install
+
+# Needs uv.
+pins:
+	uv pip compile -q pyproject.toml $(PIN_FLAGS) -o requirements/runtime.txt
+	uv pip compile -q pyproject.toml $(PIN_FLAGS) --all-extras -o requirements/dev.txt
+PIN_FLAGS := --universal --python-version 3.11 --generate-hashes --no-header --no-annotate

@@ -1,0 +1,3 @@
+from deletionguard.cli.main import main
+
+main()

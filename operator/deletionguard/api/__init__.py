@@ -1,0 +1,1 @@
+"""The API: names, formats and typed models. No I/O."""

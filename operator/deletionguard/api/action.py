@@ -1,0 +1,68 @@
+"""DeletionAction: a person's act on a deletion."""
+
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from deletionguard.api.base import ApiVersion, DnsLabel, Kind, Model, Name, Person, Time, rule, rules
+
+ActionType = Literal["Approve", "Cancel", "Retry", "Override", "Restore", "Purge"]
+
+
+class ActionTarget(Model):
+    """The object whose deletion is meant. For Restore, a claim. For Purge, a Namespace means all of it."""
+
+    api_version: ApiVersion
+    """Its group and version."""
+    kind: Kind
+    """Its kind."""
+    name: Name
+    """Its name."""
+    namespace: DnsLabel | None = None
+    """Its namespace. Only an action in the vault may name one other than its own."""
+    uid: str | None = Field(None, max_length=64)
+    """Which object of that name. Without it, the present one; for Restore the latest; for Purge all."""
+
+
+class RestoreOptions(Model):
+    """Where and how a claim is restored."""
+
+    name: Name | None = None
+    """Another name for what is made."""
+    to_namespace: DnsLabel | None = None
+    """Another namespace, in which the author may create claims."""
+    as_snapshot: bool = False
+    """Make only a VolumeSnapshot."""
+
+
+class ActionSpec(Model):
+    """The act. It cannot be changed, and is carried out once."""
+
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            rule("self == oldSelf", "an action cannot be changed: create another"),
+            rule("self.type != 'Override' || has(self.reason)", "an Override needs a reason"),
+            rule("self.type == 'Restore' || !has(self.restore)", "restore options belong to a Restore"),
+        )
+    )
+    type: ActionType
+    """Each needs the RBAC verb of the same name, in lower case, on deletionactions."""
+    target: ActionTarget
+    reason: str | None = Field(None, min_length=1, max_length=1024)
+    """Why. It goes on record."""
+    restore: RestoreOptions | None = None
+    author: Person | None = None
+    """Filled in on creation. Any other identity than the creator's is refused."""
+
+
+class ActionStatus(Model):
+    """How the act went."""
+
+    phase: Literal["Running", "Succeeded", "Failed"]
+    """Succeeded and Failed are final."""
+    message: str
+    """What it waits for, or how it ended."""
+    records: list[str] = Field(default_factory=list)
+    """The records that it reached; the first 100."""
+    finished_at: Time | None = None
+    """When it ended. It is removed 30 days later."""

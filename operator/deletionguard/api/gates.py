@@ -1,0 +1,140 @@
+"""The gates that a guard can ask for."""
+
+from typing import ClassVar
+
+import orjson
+from pydantic import ConfigDict, Field
+
+from deletionguard.api.base import (
+    ONE_OF_NAME_AND_SELECTOR,
+    DnsLabel,
+    Duration,
+    Expression,
+    Free,
+    Model,
+    Name,
+    Selection,
+    rule,
+    rules,
+)
+from deletionguard.api.names import digest
+
+
+class GateSettings(Model):
+    preserving: ClassVar[bool] = False
+    default_timeout: ClassVar[str | None] = None
+
+
+class SnapshotGate(GateSettings):
+    """Preserving. Passes when a VolumeSnapshot of the claim is ready and its content is retained."""
+
+    preserving = True
+    default_timeout = "1h"
+    volume_snapshot_class_name: Name | None = None
+    """Without it, the driver's default class. If the volume can have none, it is parked instead."""
+    keep_volume_for: Duration = "1h"
+    """How long the volume itself stays parked, for an instant undo."""
+
+
+class RetainVolumeGate(GateSettings):
+    """Preserving. Passes when the volume itself is parked in the vault, where it stays for keepFor."""
+
+    preserving = True
+
+
+class JobGate(GateSettings):
+    """Deciding. Passes when your Job has succeeded in the target's namespace."""
+
+    default_timeout = "10m"
+    template: Free
+    """A pod template (`spec.containers`) or a Job template (`spec.template`)."""
+    namespace: DnsLabel | None = None
+    """Cluster guards only: where the Job runs for a target that has no namespace."""
+
+
+class CheckGate(Selection, GateSettings):
+    """Deciding. Passes when a CEL expression over the selected objects is true."""
+
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            ONE_OF_NAME_AND_SELECTOR,
+            rule("!(self.apiVersion == 'v1' && self.kind == 'Secret')", "a check never reads Secrets"),
+        )
+    )
+    expression: Expression
+    """CEL over `target`, `objects` and `now`."""
+    namespace: DnsLabel | None = None
+    """Cluster guards only: the namespace to read. Without it, the target's."""
+
+
+class ApprovalGate(GateSettings):
+    """Deciding. Passes when enough people, none of them the requester, have approved."""
+
+    count: int = Field(1, ge=1, le=20)
+    """How many distinct people."""
+    users: list[Name] | None = Field(None, max_length=100)
+    """Who counts. With neither users nor groups, everyone who holds the `approve` verb."""
+    groups: list[Name] | None = Field(None, max_length=100)
+    """Whose members count."""
+
+
+class DelayGate(GateSettings):
+    """Deciding. Passes when this long has gone by since the request."""
+
+    duration: Duration
+    """The time to wait."""
+
+
+class UnusedGate(GateSettings):
+    """Deciding. Passes when a CRD has no instances, a Namespace has no claims and no running pods, or a
+    claim is mounted by no pod whose workload is staying."""
+
+
+class GateTypes(Model):
+    snapshot: SnapshotGate | None = None
+    retain_volume: RetainVolumeGate | None = None
+    job: JobGate | None = None
+    check: CheckGate | None = None
+    approval: ApprovalGate | None = None
+    delay: DelayGate | None = None
+    unused: UnusedGate | None = None
+
+
+_TYPES = {field: str(info.alias) for field, info in GateTypes.model_fields.items()}
+
+
+class Gate(GateTypes):
+    """One condition of a deletion."""
+
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            rule(
+                " + ".join(f"(has(self.{name}) ? 1 : 0)" for name in _TYPES.values()) + " == 1",
+                f"a gate has exactly one of {', '.join(_TYPES.values())}",
+            )
+        )
+    )
+    name: DnsLabel
+    """Unique in the guard. It appears in refusals and records."""
+    timeout: Duration | None = None
+    """After this long the gate counts as failed, though it may still pass. Snapshot: 1h. Job: 10m."""
+    when: Expression | None = None
+    """CEL over `target` and `request`. If it is false the gate is skipped; an error means it applies."""
+
+    @property
+    def _field(self) -> str:
+        return next(field for field in _TYPES if getattr(self, field) is not None)
+
+    @property
+    def type(self) -> str:
+        return _TYPES[self._field]
+
+    @property
+    def settings(self) -> GateSettings:
+        settings: GateSettings = getattr(self, self._field)
+        return settings
+
+    def fingerprint(self) -> str:
+        """Changes when the gate asks for something else. A longer timeout does not run a Job again."""
+        asked = self.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude={"timeout"})
+        return digest(orjson.dumps(asked, option=orjson.OPT_SORT_KEYS).decode())

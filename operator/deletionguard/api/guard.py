@@ -1,0 +1,94 @@
+"""DeletionGuard and ClusterDeletionGuard."""
+
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from deletionguard.api.base import Condition, Duration, Model, Selection, Selector, rule, rules
+from deletionguard.api.gates import Gate
+
+MAX_TARGETS = 20
+MAX_GATES = 16
+Mode = Literal["Enforce", "Locked", "Warn", "Disabled"]
+
+
+class _CommonSpec(Model):
+    targets: list[Selection] = Field(min_length=1, max_length=MAX_TARGETS)
+    """What is guarded. A workload brings its claims with it, and a PersistentVolume its claim."""
+    gates: list[Gate] = Field(
+        default_factory=list,
+        max_length=MAX_GATES,
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]},
+    )
+    """What must happen first. Deciding gates run in order, before the preserving ones."""
+    mode: Mode = "Enforce"
+    """Locked refuses always. Warn warns and records but holds nothing. Disabled lets go now."""
+    pass_valid_for: Duration = Field(
+        "4h", json_schema_extra=rules(rule("self.matches('[1-9]')", "passValidFor must be longer than zero"))
+    )
+    """How long after the deciding gates have passed a DELETE still goes through."""
+    keep_for: Duration = "30d"
+    """How long what was saved is kept, up to the installation's maxKeepFor."""
+    linger_for: Duration = "24h"
+    """How long an object that has left the guard stays guarded."""
+    keep_jobs: Literal["Failed", "Always", "Never"] = "Failed"
+    """Which finished Jobs stay for diagnosis."""
+    restore_on_recreate: bool = False
+    """Whether a claim created under a saved claim's name starts with the saved data."""
+
+    @property
+    def holds(self) -> bool:
+        return self.mode in ("Enforce", "Locked")
+
+
+class NamespacedGuardSpec(_CommonSpec):
+    """What is guarded, and what must happen before it may go."""
+
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            rule(
+                "!has(self.gates) || self.gates.all(g, !(has(g.check) && has(g.check.__namespace__))"
+                " && !(has(g.job) && has(g.job.__namespace__)))",
+                "only a ClusterDeletionGuard may name a namespace in a gate",
+            )
+        )
+    )
+
+
+class GuardSpec(_CommonSpec):
+    """What is guarded across namespaces, and what must happen before it may go."""
+
+    namespace_selector: Selector | None = None
+    """The namespaces whose objects are guarded, and which Namespaces. Without it, all."""
+
+
+class PendingDeletion(Model):
+    """An open deletion."""
+
+    object: str
+    """Kind and name."""
+    namespace: str | None = None
+    """The object's namespace."""
+    phase: str
+    """Its record's phase."""
+    message: str
+    """What it waits for, and what to do."""
+
+
+class GuardStatus(Model):
+    """What the guard holds, and whether it can do its job."""
+
+    observed_generation: int | None = None
+    """The generation that this is about."""
+    protected: int = 0
+    """How many objects are held."""
+    pending: int = 0
+    """How many deletions are open."""
+    lingering: int = 0
+    """How many of the held objects have left the guard."""
+    claims: list[str] = Field(default_factory=list)
+    """Claims guarded through a workload or a volume; the first 100."""
+    deletions: list[PendingDeletion] = Field(default_factory=list)
+    """Open deletions, failed ones first; the first 20."""
+    conditions: list[Condition] = Field(default_factory=list)
+    """Ready, Degraded, Stalled and TargetsFound."""

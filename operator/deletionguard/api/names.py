@@ -1,0 +1,51 @@
+"""Names that are stored in clusters or relied on by scripts. None of them may change."""
+
+import hashlib
+import re
+
+GROUP = "deletionguard.io"
+VAULT = "deletionguard-vault"
+
+GUARD_FINALIZER = "deletionguard.io/"
+CLUSTER_GUARD_FINALIZER = "cluster.deletionguard.io/"
+MARKER_FINALIZER = "marker.deletionguard.io/contains-guarded"
+FINALIZER_PREFIXES = (GUARD_FINALIZER, CLUSTER_GUARD_FINALIZER, "marker.deletionguard.io/")
+
+# Set in the same patch that removes one of our finalizers by hand.
+OVERRIDE_REASON = "deletionguard.io/override-reason"
+# "true" or "false" on a VolumeSnapshotClass; without it, known drivers are recognised.
+DIES_WITH_VOLUME = "deletionguard.io/snapshots-die-with-volume"
+
+# On what the operator makes or parks. Never on a guarded object.
+ROLE_LABEL = "deletionguard.io/role"
+RECORD_LABEL = "deletionguard.io/record"
+SAVED_ANNOTATION = "deletionguard.io/saved"
+RESTORE_PREFIX = "deletionguard-restore-"
+
+# Objects of an installation. There is one installation in a cluster, so their names are fixed.
+OPERATOR = "deletionguard"  # Deployment, Service, ServiceAccount, ClusterRole, Lease, webhook configurations.
+SNAPSHOT_ACCOUNT = "deletionguard-snapshot"
+CERTIFICATE_SECRET = "deletionguard-certificates"
+ACTION_POLICY = "deletionguard-actions"
+AGGREGATE_LABEL = "deletionguard.io/aggregate-to-operator"
+
+# A CEL test of a finalizer `f`, for webhooks and policies.
+IS_OURS_CEL = "(" + " || ".join(f"f.startsWith('{prefix}')" for prefix in FINALIZER_PREFIXES) + ")"
+
+
+def is_ours(finalizer: str) -> bool:
+    return finalizer.startswith(FINALIZER_PREFIXES)
+
+
+def digest(*parts: str, length: int = 10) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:length]
+
+
+def slug(text: str, length: int) -> str:
+    """As much of `text` as is safe in a name or a label value."""
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:length].strip("-") or "x"
+
+
+def record_name(kind: str, name: str, uid: str) -> str:
+    short = "pvc" if kind == "PersistentVolumeClaim" else slug(kind, 16)
+    return f"{short}-{slug(name, 24)}-{digest(uid, length=12)}"

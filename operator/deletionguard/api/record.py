@@ -1,0 +1,305 @@
+"""DeletionRecord: one object's deletion, from the request to the expiry of what was saved."""
+
+from datetime import datetime
+from typing import Literal, Self
+
+from pydantic import Field
+
+from deletionguard.api.base import Free, Model, Person, Time
+from deletionguard.api.resources import Obj, group_of
+
+Phase = Literal["Pending", "Passed", "Cancelled", "Expired", "Saving", "Deleted", "Warned"]
+OPEN_PHASES = ("Pending", "Passed", "Saving")
+GateState = Literal["Queued", "Waiting", "Failed", "Passed", "Skipped", "NotApplicable", "Overridden"]
+CLEARED_STATES = ("Passed", "Skipped", "NotApplicable", "Overridden")
+_LOG_LENGTH = 50
+
+
+class Ref(Model):
+    """One object."""
+
+    api_version: str
+    """Its group and version."""
+    kind: str
+    """Its kind."""
+    namespace: str | None = None
+    """Its namespace, if it has one."""
+    name: str
+    """Its name."""
+    uid: str
+    """Its UID."""
+
+    @property
+    def group_kind(self) -> tuple[str, str]:
+        return group_of(self.api_version), self.kind
+
+    def __str__(self) -> str:
+        return f"{self.kind}/{self.name}"
+
+
+class Attempt(Model):
+    """One DELETE."""
+
+    by: Person
+    """Who sent it."""
+    at: Time
+    """When."""
+    propagation: str | None = None
+    """Its propagation policy."""
+    through: Ref | None = None
+    """The container that it was sent to, if not to the object itself."""
+
+
+class RecordSpec(Model):
+    """The object, and who asked for its deletion."""
+
+    target: Ref
+    """The object."""
+    namespace_uid: str | None = None
+    """The UID of its namespace (a Namespace's own). Only actions from there reach this record."""
+    workloads: list[Ref] = Field(default_factory=list)
+    """For a claim, the workloads and owners that it belonged to."""
+    request: Attempt
+    """The DELETE that opened the request."""
+    last_attempt: Attempt
+    """The latest DELETE."""
+
+
+class GateResult(Model):
+    """Where one gate stands."""
+
+    guard: str
+    """The guard: `name`, or `cluster/name`. Empty for a container's wait on its contents."""
+    name: str
+    """The gate."""
+    type: str
+    """The gate's type, or `lock`, `terms` or `contents`."""
+    state: GateState
+    """Passed, Skipped, NotApplicable and Overridden let the deletion go on."""
+    reason: str = ""
+    """The cause, in one word."""
+    message: str = ""
+    """The cause."""
+    fingerprint: str = ""
+    """Identifies the gate's settings. A result for other settings is void."""
+    started_at: Time | None = None
+    """When its timeout began to run."""
+    finished_at: Time | None = None
+    """When it passed."""
+    job: Ref | None = None
+    """The Job of this attempt."""
+
+    @property
+    def cleared(self) -> bool:
+        return self.state in CLEARED_STATES
+
+
+class Act(Model):
+    """Something that a person did."""
+
+    by: Person
+    """Who."""
+    at: Time
+    """When."""
+    reason: str | None = None
+    """Why, in their words."""
+
+
+class SavedClaim(Model):
+    """What is needed to make a claim again."""
+
+    name: str
+    """The claim's name."""
+    uid: str
+    """The UID that it had."""
+    labels: dict[str, str] = Field(default_factory=dict)
+    """Its labels."""
+    annotations: dict[str, str] = Field(default_factory=dict)
+    """Its annotations, less those that tie it to a volume or to a sync."""
+    owners: list[Free] = Field(default_factory=list)
+    """Its owner references. A restore keeps those whose owner is alive."""
+    spec: Free
+    """Its spec."""
+
+
+class SavedVolume(Model):
+    """The claim's own volume."""
+
+    name: str
+    """The PersistentVolume."""
+    claim: SavedClaim
+    """The claim that it belonged to."""
+    state: Literal["Moving", "Parked", "Returned", "Releasing", "Reclaiming", "Gone"]
+    """Moving and Parked volumes can be restored. Returned means that one was."""
+    reclaim_policy: str
+    """The policy that it had, and gets back."""
+    size_bytes: int = 0
+    """Its capacity."""
+    handle: str | None = None
+    """The driver's name for it."""
+    expires_at: Time | None = None
+    """When it is let go."""
+    manifest: Free | None = None
+    """The PersistentVolume as it was, to make it again if it is deleted. Only in the vault."""
+
+    @property
+    def available(self) -> bool:
+        return self.state in ("Moving", "Parked")
+
+
+class SavedSnapshot(Model):
+    """A snapshot of a claim."""
+
+    name: str
+    """The VolumeSnapshot."""
+    namespace: str
+    """The vault for a final snapshot; the claim's namespace for one taken in place."""
+    claim: SavedClaim
+    """The claim that it was taken of."""
+    final: bool
+    """Whether it was taken after the last pod had let go."""
+    class_name: str
+    """Its VolumeSnapshotClass."""
+    state: Literal["Taking", "Ready", "Erasing", "Gone"]
+    """Ready snapshots can be restored."""
+    dies_with_volume: bool = False
+    """Whether the storage keeps it inside the volume."""
+    content: str | None = None
+    """The VolumeSnapshotContent, which outlives the VolumeSnapshot."""
+    driver: str | None = None
+    """The CSI driver."""
+    handle: str | None = None
+    """The driver's name for it."""
+    size_bytes: int = 0
+    """The least size of a claim restored from it."""
+    saved_at: Time | None = None
+    """When it was seen ready."""
+    expires_at: Time | None = None
+    """When it is erased."""
+
+
+class SavedManifest(Model):
+    """The object's manifest."""
+
+    secrets: list[str]
+    """Secrets in the vault. Their `manifest` values, joined in order, are gzipped JSON."""
+
+
+class Restore(Model):
+    """One restore of a saved claim."""
+
+    id: str
+    """The UID of its action, or `recreate`."""
+    claim: str
+    """The saved claim's name."""
+    namespace: str
+    """Where it is restored."""
+    namespace_uid: str
+    """That namespace's UID."""
+    name: str
+    """The new claim's or VolumeSnapshot's name."""
+    snapshot: str | None = None
+    """The saved snapshot that is used. Without it, the volume itself."""
+    as_snapshot: bool = False
+    """Whether only a VolumeSnapshot is made."""
+    state: Literal["Running", "AwaitingPod", "Done", "Failed"] = "Running"
+    """AwaitingPod: the claim exists, and is filled when a pod first uses it."""
+    message: str = ""
+    """What it waits for, or how it ended."""
+    at: Time
+    """When it was asked for."""
+
+    @property
+    def active(self) -> bool:
+        return self.state in ("Running", "AwaitingPod")
+
+
+class LogEntry(Model):
+    """One step."""
+
+    at: Time
+    """When."""
+    reason: str
+    """What happened, in one word."""
+    message: str
+    """What happened."""
+    action: str | None = None
+    """The UID of the action that caused it."""
+
+
+class RecordStatus(Model):
+    """Each gate's result, and what was saved."""
+
+    phase: Phase = "Pending"
+    """Pending and Passed: the object is whole. Saving: it is Terminating and held. The rest are closed."""
+    message: str = ""
+    """What is awaited, and what to do."""
+    guards: list[str] = Field(default_factory=list)
+    """The guards on the object: `name`, or `cluster/name`."""
+    gates: list[GateResult] = Field(default_factory=list)
+    """In the order in which they run."""
+    attempt: int = 1
+    """Goes up with each Retry and each new request."""
+    approvals: list[Act] = Field(default_factory=list)
+    """Approvals of the present request."""
+    cancelled: Act | None = None
+    """Set while the request is cancelled."""
+    override: Act | None = None
+    """Set when the gates were waived."""
+    purged: Act | None = None
+    """Set when what was saved was ordered erased."""
+    passed_at: Time | None = None
+    """When the last deciding gate passed."""
+    pass_expires_at: Time | None = None
+    """Until when a DELETE goes through."""
+    released_at: Time | None = None
+    """When the object was let go."""
+    expires_at: Time | None = None
+    """When this record and the saved manifest go, once nothing else is saved."""
+    restore_on_recreate: bool = False
+    """Whether a guard asked for that when the claim was saved."""
+    volume: SavedVolume | None = None
+    snapshots: list[SavedSnapshot] = Field(default_factory=list)
+    """A claim's final snapshots, or those taken in place for a workload."""
+    manifest: SavedManifest | None = None
+    restores: list[Restore] = Field(default_factory=list)
+    """Restores, running and past."""
+    log: list[LogEntry] = Field(default_factory=list)
+    """The latest 50 steps."""
+
+
+class Record(Model):
+    name: str
+    version: str | None = None  # The resourceVersion; none until it is stored.
+    spec: RecordSpec
+    status: RecordStatus = Field(default_factory=RecordStatus)
+
+    @classmethod
+    def parse(cls, obj: Obj) -> Self:
+        meta = obj["metadata"]
+        fields = {"spec": obj["spec"], "status": obj.get("status", {})}
+        return cls.model_validate({"name": meta["name"], "version": meta.get("resourceVersion"), **fields})
+
+    @property
+    def is_open(self) -> bool:
+        return self.status.phase in OPEN_PHASES
+
+    @property
+    def holds_data(self) -> bool:
+        """Whether any storage is still in our care."""
+        volume = self.status.volume
+        return (volume is not None and volume.state not in ("Returned", "Gone")) or any(
+            snapshot.state != "Gone" for snapshot in self.status.snapshots
+        )
+
+    def restorable_claims(self) -> dict[str, SavedClaim]:
+        if self.status.purged:
+            return {}
+        claims = {each.claim.name: each.claim for each in self.status.snapshots if each.state == "Ready"}
+        if self.status.volume and self.status.volume.available:
+            claims[self.status.volume.claim.name] = self.status.volume.claim
+        return claims
+
+    def note(self, at: datetime, reason: str, message: str, action: str | None = None) -> None:
+        entry = LogEntry(at=at, reason=reason, message=message, action=action)
+        self.status.log = [*self.status.log[1 - _LOG_LENGTH :], entry]

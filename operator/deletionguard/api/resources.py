@@ -1,0 +1,90 @@
+"""Kinds of object, and the URL paths that address them."""
+
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+Obj = dict[str, Any]
+
+
+def group_of(api_version: str) -> str:
+    return api_version.rpartition("/")[0]
+
+
+def _segment(text: str) -> str:
+    if text in ("", ".", ".."):
+        raise ValueError(f"{text!r} is not the name of an object")
+    return quote(text, safe="")
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    api_version: str
+    kind: str
+    plural: str
+    namespaced: bool = True
+
+    @property
+    def group(self) -> str:
+        return group_of(self.api_version)
+
+    @property
+    def version(self) -> str:
+        return self.api_version.rpartition("/")[2]
+
+    @property
+    def qualified(self) -> str:
+        """As RBAC messages and CRD names spell it: `statefulsets.apps`."""
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+    def path(self, namespace: str | None = None, name: str | None = None, sub: str = "") -> str:
+        path = f"/apis/{self.api_version}" if "/" in self.api_version else f"/api/{self.api_version}"
+        if namespace and self.namespaced:
+            path += f"/namespaces/{_segment(namespace)}"
+        path += f"/{self.plural}"
+        if name is not None:
+            path += f"/{_segment(name)}"
+        return f"{path}/{sub}" if sub else path
+
+
+NAMESPACE = Resource("v1", "Namespace", "namespaces", False)
+CLAIM = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+VOLUME = Resource("v1", "PersistentVolume", "persistentvolumes", False)
+POD = Resource("v1", "Pod", "pods")
+CONFIG_MAP = Resource("v1", "ConfigMap", "configmaps")
+SECRET = Resource("v1", "Secret", "secrets")
+EVENT = Resource("v1", "Event", "events")
+STATEFUL_SET = Resource("apps/v1", "StatefulSet", "statefulsets")
+DEPLOYMENT = Resource("apps/v1", "Deployment", "deployments")
+REPLICA_SET = Resource("apps/v1", "ReplicaSet", "replicasets")
+DAEMON_SET = Resource("apps/v1", "DaemonSet", "daemonsets")
+JOB = Resource("batch/v1", "Job", "jobs")
+CRON_JOB = Resource("batch/v1", "CronJob", "cronjobs")
+LEASE = Resource("coordination.k8s.io/v1", "Lease", "leases")
+CRD = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False)
+STORAGE_CLASS = Resource("storage.k8s.io/v1", "StorageClass", "storageclasses", False)
+CLUSTER_ROLE = Resource("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles", False)
+
+_SNAPSHOTS = "snapshot.storage.k8s.io/v1"
+SNAPSHOT = Resource(_SNAPSHOTS, "VolumeSnapshot", "volumesnapshots")
+SNAPSHOT_CONTENT = Resource(_SNAPSHOTS, "VolumeSnapshotContent", "volumesnapshotcontents", False)
+SNAPSHOT_CLASS = Resource(_SNAPSHOTS, "VolumeSnapshotClass", "volumesnapshotclasses", False)
+
+_ADMISSION = "admissionregistration.k8s.io/v1"
+VALIDATING_WEBHOOKS = Resource(
+    _ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations", False
+)
+MUTATING_WEBHOOKS = Resource(
+    _ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations", False
+)
+POLICY_BINDING = Resource(
+    _ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", False
+)
+
+_OURS = "deletionguard.io/v1alpha1"
+GUARD = Resource(_OURS, "DeletionGuard", "deletionguards")
+CLUSTER_GUARD = Resource(_OURS, "ClusterDeletionGuard", "clusterdeletionguards", False)
+RECORD = Resource(_OURS, "DeletionRecord", "deletionrecords")
+ACTION = Resource(_OURS, "DeletionAction", "deletionactions")
+
+WORKLOADS = (STATEFUL_SET, DEPLOYMENT, REPLICA_SET, DAEMON_SET, JOB, CRON_JOB, POD)

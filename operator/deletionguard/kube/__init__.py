@@ -1,0 +1,1 @@
+"""Cluster access. Knows Kubernetes, and nothing of guards."""

@@ -1,0 +1,313 @@
+"""A small asynchronous API client over plain dictionaries.
+
+The `kubernetes` library supplies login, token refresh and TLS. Its generated classes are not
+loaded: they cost memory, and cannot address kinds that are named at run time.
+"""
+
+import asyncio
+import copy
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, Self
+
+import aiohttp
+import orjson
+
+from deletionguard.api.resources import Obj, Resource
+from deletionguard.kube.login import Connection, configure
+
+JSON = "application/json"
+_MERGE = "application/merge-patch+json"
+_METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
+_METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
+_PAGE = 500
+_THROTTLED_TRIES = 5
+WATCH_SECONDS = 120
+
+
+class ApiError(Exception):
+    """The API server said no, or could not be reached (status 0)."""
+
+    def __init__(self, status: int, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.status, self.message, self.reason = status, message, reason
+
+    @classmethod
+    def from_body(cls, status: int, body: bytes) -> Self:
+        try:
+            answer = orjson.loads(body)
+            return cls(status, answer["message"], answer.get("reason", ""))
+        except (ValueError, KeyError, TypeError):
+            return cls(status, body[:300].decode(errors="replace").strip() or f"HTTP {status}")
+
+
+class Client:
+    def __init__(self, settings: Any, namespace: str, connection: Connection) -> None:
+        from kubernetes.aio.client.rest import RESTClientObject
+
+        self.settings = settings
+        self.namespace = namespace
+        self._timeout = aiohttp.ClientTimeout(total=connection.timeout)
+        self._before_write: Callable[[], None] = lambda: None
+        self._headers = [("User-Agent", "deletionguard")]
+        if connection.as_user:
+            self._headers.append(("Impersonate-User", connection.as_user))
+        self._headers += [("Impersonate-Group", group) for group in connection.as_groups]
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=RESTClientObject(settings).ssl_context, limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            proxy=settings.proxy or None,
+        )
+
+    @classmethod
+    async def connect(cls, connection: Connection) -> Self:
+        return cls(*await configure(connection), connection)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    def fenced(self, before_write: Callable[[], None]) -> Self:
+        """The same connections, with a check that may raise before every write."""
+        twin = copy.copy(self)
+        twin._before_write = before_write
+        return twin
+
+    async def authorization(self) -> str | None:
+        header: str | None = await self.settings.get_api_key_with_prefix("BearerToken")
+        return header
+
+    @asynccontextmanager
+    async def _open(
+        self, method: str, path: str, headers: Mapping[str, str], **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        sent = [*self._headers, *headers.items()]
+        if token := await self.authorization():
+            sent.append(("Authorization", token))
+        if method != "GET":
+            self._before_write()
+        host = self.settings.host.rstrip("/")
+        name = self.settings.tls_server_name or None
+        try:
+            async with self._session.request(
+                method, host + path, headers=sent, server_hostname=name, **options
+            ) as response:
+                if response.status >= 400:
+                    raise ApiError.from_body(response.status, await response.read())
+                yield response
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise ApiError(
+                0, f"cannot reach the API server at {host}: {str(error) or 'timed out'}"
+            ) from error
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        *,
+        params: Mapping[str, str] | None = None,
+        content_type: str = JSON,
+        accept: str = JSON,
+    ) -> Obj:
+        data = None if body is None else orjson.dumps(body)
+        headers = {"Accept": accept, "Content-Type": content_type}
+        tries = 0
+        while True:
+            try:
+                async with self._open(
+                    method, path, headers, data=data, params=params, timeout=self._timeout
+                ) as response:
+                    answer: Obj = orjson.loads(await response.read())
+                    return answer
+            except ApiError as error:
+                tries += 1
+                if error.status != 429 or tries == _THROTTLED_TRIES:
+                    raise
+            await asyncio.sleep(0.2 * tries)
+
+    async def _unless_missing(self, method: str, path: str, body: Any = None, **options: Any) -> Obj | None:
+        try:
+            return await self.request(method, path, body, **options)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def get(
+        self, resource: Resource, namespace: str | None, name: str, *, metadata_only: bool = False
+    ) -> Obj | None:
+        accept = _METADATA if metadata_only else JSON
+        return await self._unless_missing("GET", resource.path(namespace, name), accept=accept)
+
+    async def pages(
+        self,
+        resource: Resource,
+        namespace: str | None = None,
+        *,
+        labels: str = "",
+        fields: str = "",
+        metadata_only: bool = False,
+        limit: int = _PAGE,
+    ) -> AsyncIterator[Obj]:
+        params = {"limit": str(limit), **_selectors(labels, fields)}
+        accept = _METADATA_LIST if metadata_only else JSON
+        while True:
+            page = await self.request("GET", resource.path(namespace), params=params, accept=accept)
+            page["items"] = page.get("items") or []
+            for item in page["items"]:
+                item["apiVersion"], item["kind"] = resource.api_version, resource.kind
+            yield page
+            if not page["metadata"].get("continue"):
+                return
+            params["continue"] = page["metadata"]["continue"]
+
+    async def list(
+        self,
+        resource: Resource,
+        namespace: str | None = None,
+        *,
+        labels: str = "",
+        fields: str = "",
+        metadata_only: bool = False,
+        at_most: int | None = None,
+    ) -> list[Obj]:
+        items: list[Obj] = []
+        limit = min(at_most or _PAGE, _PAGE)
+        async for page in self.pages(
+            resource, namespace, labels=labels, fields=fields, metadata_only=metadata_only, limit=limit
+        ):
+            items += page["items"]
+            if at_most is not None and len(items) >= at_most:
+                return items[:at_most]
+        return items
+
+    async def create(self, resource: Resource, obj: Obj, *, dry_run: bool = False) -> Obj:
+        body = {"apiVersion": resource.api_version, "kind": resource.kind, **obj}
+        path = resource.path(obj.get("metadata", {}).get("namespace"))
+        return await self.request("POST", path, body, params={"dryRun": "All"} if dry_run else None)
+
+    async def ensure(self, resource: Resource, obj: Obj) -> Obj:
+        """The object of that name as it is, created from `obj` if there is none."""
+        meta = obj["metadata"]
+        return await self.get(resource, meta.get("namespace"), meta["name"]) or await self.create(
+            resource, obj
+        )
+
+    async def replace(self, resource: Resource, obj: Obj, *, sub: str = "") -> Obj:
+        meta = obj["metadata"]
+        body = {"apiVersion": resource.api_version, "kind": resource.kind, **obj}
+        return await self.request("PUT", resource.path(meta.get("namespace"), meta["name"], sub), body)
+
+    async def patch(
+        self,
+        resource: Resource,
+        namespace: str | None,
+        name: str,
+        changes: Obj,
+        *,
+        sub: str = "",
+        metadata_only: bool = False,
+    ) -> Obj:
+        """A JSON merge patch. A `resourceVersion` in its metadata is a precondition."""
+        path, accept = resource.path(namespace, name, sub), _METADATA if metadata_only else JSON
+        return await self.request("PATCH", path, changes, content_type=_MERGE, accept=accept)
+
+    async def change(self, resource: Resource, obj: Obj, changes: Obj, *, sub: str = "") -> Obj:
+        """A merge patch that fails with 409 unless `obj` is still current."""
+        meta = obj["metadata"]
+        guarded = {**changes.get("metadata", {}), "resourceVersion": meta["resourceVersion"]}
+        body = {**changes, "metadata": guarded}
+        return await self.patch(resource, meta.get("namespace"), meta["name"], body, sub=sub)
+
+    async def apply(self, resource: Resource, obj: Obj, manager: str = "deletionguard") -> Obj:
+        meta = obj["metadata"]
+        return await self.request(
+            "PATCH",
+            resource.path(meta.get("namespace"), meta["name"]),
+            {"apiVersion": resource.api_version, "kind": resource.kind, **obj},
+            params={"fieldManager": manager, "force": "true"},
+            content_type="application/apply-patch+yaml",
+        )
+
+    async def delete(
+        self,
+        resource: Resource,
+        namespace: str | None,
+        name: str,
+        *,
+        uid: str | None = None,
+        propagation: str = "Background",
+        grace: int | None = None,
+        dry_run: bool = False,
+    ) -> bool:
+        """False if there was no such object."""
+        options: Obj = {"propagationPolicy": propagation, "gracePeriodSeconds": grace}
+        if uid:
+            options["preconditions"] = {"uid": uid}
+        if dry_run:
+            options["dryRun"] = ["All"]
+        return await self._unless_missing("DELETE", resource.path(namespace, name), options) is not None
+
+    async def watch(
+        self,
+        resource: Resource,
+        namespace: str | None,
+        version: str,
+        *,
+        labels: str = "",
+        fields: str = "",
+        metadata_only: bool = False,
+    ) -> AsyncIterator[Obj]:
+        """Events after `version`, until the server ends the watch. The first is our own: `OPENED`."""
+        params = {
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(WATCH_SECONDS),
+            **_selectors(labels, fields),
+        }
+        timeout = aiohttp.ClientTimeout(total=WATCH_SECONDS + 10, sock_connect=10)
+        headers = {"Accept": _METADATA if metadata_only else JSON}
+        async with self._open(
+            "GET", resource.path(namespace), headers, params=params, timeout=timeout
+        ) as stream:
+            yield {"type": "OPENED"}
+            rest = b""
+            async for chunk in stream.content.iter_any():
+                *lines, rest = (rest + chunk).split(b"\n")
+                for line in lines:
+                    event = orjson.loads(line)
+                    if event["type"] == "ERROR":
+                        status = event["object"]
+                        raise ApiError(status.get("code", 500), status.get("message", ""))
+                    yield event
+
+    async def can(
+        self, verb: str, resource: Resource, namespace: str | None = None, *, subject: Obj | None = None
+    ) -> bool:
+        """Whether we may, or the `subject` (`user`, `groups`) may. No namespace means all of them."""
+        kind = "SubjectAccessReview" if subject else "SelfSubjectAccessReview"
+        attributes = {
+            "verb": verb,
+            "group": resource.group,
+            "resource": resource.plural,
+            "namespace": namespace,
+        }
+        review = await self.create(
+            Resource("authorization.k8s.io/v1", kind, f"{kind.lower()}s", False),
+            {"spec": {"resourceAttributes": attributes, **(subject or {})}},
+        )
+        return review["status"]["allowed"] is True
+
+
+def _selectors(labels: str, fields: str) -> dict[str, str]:
+    return {key: value for key, value in (("labelSelector", labels), ("fieldSelector", fields)) if value}
+
+
+@asynccontextmanager
+async def connected(connection: Connection) -> AsyncIterator[Client]:
+    client = await Client.connect(connection)
+    try:
+        yield client
+    finally:
+        await client.close()
