@@ -1,0 +1,94 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: deletionguard
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- include "deletionguard.selector" . | nindent 4 }}
+    app.kubernetes.io/version: {{ quote .Chart.AppVersion }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      {{- include "deletionguard.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "deletionguard.selector" . | nindent 8 }}
+    spec:
+      {{- include "deletionguard.pod" . | nindent 6 }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "deletionguard.selector" . | nindent 14 }}
+      containers:
+        - name: operator
+          {{- include "deletionguard.container" . | nindent 10 }}
+          command: [deletionguard, run]
+          args:
+            - --listen=$(POD_IP)
+            - {{ printf "--image=%s" (include "deletionguard.image" .) | quote }}
+            - --image-pull-policy={{ .Values.image.pullPolicy }}
+            {{- range .Values.image.pullSecrets }}
+            - {{ printf "--image-pull-secret=%s" . | quote }}
+            {{- end }}
+            - --max-keep-for={{ .Values.maxKeepFor }}
+            - --max-concurrent-jobs={{ .Values.maxConcurrentJobs }}
+            - --log-level={{ .Values.logLevel }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+          ports:
+            - {name: webhook, containerPort: 9443}
+            - {name: metrics, containerPort: 8080}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 120
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 10
+            timeoutSeconds: 5
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: deletionguard
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- include "deletionguard.selector" . | nindent 4 }}
+spec:
+  selector:
+    {{- include "deletionguard.selector" . | nindent 4 }}
+  ports:
+    - {name: webhook, port: 443, targetPort: 9443}
+    - {name: metrics, port: 8080, targetPort: 8080}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: deletionguard
+  namespace: {{ quote .Release.Namespace }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "deletionguard.selector" . | nindent 6 }}

@@ -1,0 +1,27 @@
+# Stops the uninstall while anything is guarded or held. Otherwise it removes what the operator made,
+# apart from saved data.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: deletionguard-uninstall
+  namespace: {{ quote .Release.Namespace }}
+  annotations:
+    helm.sh/hook: pre-delete
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+    helm.sh/hook-output-log-policy: hook-failed
+spec:
+  backoffLimit: 0
+  activeDeadlineSeconds: 900
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: deletionguard
+        app.kubernetes.io/component: uninstall
+    spec:
+      {{- include "deletionguard.pod" . | nindent 6 }}
+      restartPolicy: Never
+      containers:
+        - name: uninstall
+          {{- include "deletionguard.container" . | nindent 10 }}
+          command: [deletionguard, uninstall]
+          args: [{{ printf "--namespace=%s" .Release.Namespace | quote }}]

@@ -1,0 +1,37 @@
+image:
+  # Required: where you pushed the image that the Dockerfile builds.
+  repository: ""
+  # Without it, the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets. Each must exist in the release's namespace and in deletionguard-vault.
+  pullSecrets: []
+
+# One replica acts. All of them answer the webhooks.
+replicas: 2
+
+# The longest that any guard may keep saved data.
+maxKeepFor: 90d
+# How many snapshot and gate Jobs run at once. The rest queue.
+maxConcurrentJobs: 8
+logLevel: info
+# Appended to `deletionguard run`.
+extraArgs: []
+
+# Other kinds that guards may name, for example:
+#   - {apiGroups: [postgresql.cnpg.io], resources: [clusters]}
+#   - {apiGroups: [postgresql.cnpg.io], resources: [backups], readOnly: true}   # enough for a check gate
+extraKinds: []
+
+resources:
+  requests: {cpu: 50m, memory: 192Mi}
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
+
+# These need the Prometheus operator's CRDs.
+monitoring:
+  serviceMonitor: false
+  alerts: false
+  # Put on both, for your Prometheus to select.
+  labels: {}

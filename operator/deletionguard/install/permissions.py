@@ -1,0 +1,156 @@
+"""Every permission that an installation grants, with its reason.
+
+The chart's RBAC and docs/permissions.md are generated from this file.
+"""
+
+from dataclasses import dataclass
+
+from deletionguard.api import names
+from deletionguard.api import resources as r
+from deletionguard.api.resources import Obj, Resource
+
+READ = "get list watch"
+HOLD = f"{READ} patch"
+ALL = f"{READ} create update patch delete deletecollection"
+_ACCESS_REVIEW = Resource("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews", False)
+_SERVICE = Resource("v1", "Service", "services")
+_WEBHOOKS = (r.VALIDATING_WEBHOOKS, r.MUTATING_WEBHOOKS)
+
+
+@dataclass(frozen=True)
+class Grant:
+    verbs: str
+    resources: tuple[Resource, ...]
+    reason: str
+    name: str | None = None
+    sub: str | None = None
+
+    def rules(self) -> list[Obj]:
+        groups: dict[str, list[str]] = {}
+        for resource in self.resources:
+            plural = f"{resource.plural}/{self.sub}" if self.sub else resource.plural
+            groups.setdefault(resource.group, []).append(plural)
+        named = {"resourceNames": [self.name]} if self.name else {}
+        return [
+            {"apiGroups": [group], "resources": plurals, **named, "verbs": self.verbs.split()}
+            for group, plurals in groups.items()
+        ]
+
+
+@dataclass(frozen=True)
+class Role:
+    name: str
+    purpose: str
+    grants: tuple[Grant, ...]
+    aggregates_to: tuple[str, ...] = ()
+
+    def rules(self) -> list[Obj]:
+        return [rule for grant in self.grants for rule in grant.rules()]
+
+
+OPERATOR = Role(
+    names.OPERATOR,
+    "The operator, cluster-wide",
+    (
+        Grant(READ, (r.GUARD, r.CLUSTER_GUARD), "Follow the guards."),
+        Grant(f"{READ} delete", (r.ACTION,), "Carry out actions, and remove old ones."),
+        Grant("patch", (r.GUARD, r.CLUSTER_GUARD, r.ACTION), "Report.", sub="status"),
+        Grant(ALL, (r.RECORD,), "Keep the records in the vault, and their copies."),
+        Grant(HOLD, (r.NAMESPACE, r.CRD), "Put finalizers on containers, and notice new kinds."),
+        Grant(
+            HOLD,
+            (r.CONFIG_MAP, _SERVICE, *(kind for kind in r.WORKLOADS if kind != r.JOB)),
+            "Put finalizers on targets, and find a workload's claims. Uninstalling scales the operator down.",
+        ),
+        Grant(f"{HOLD} create delete", (r.JOB,), "Guard Jobs, and run and clear away the gates' own."),
+        Grant(f"{HOLD} create", (r.CLAIM,), "Guard claims, park their volumes, and restore them."),
+        Grant(
+            f"{HOLD} create",
+            (r.VOLUME,),
+            "Retain and move volumes. Make a deleted parked volume again, so that its disk does not leak.",
+        ),
+        Grant(READ, (r.STORAGE_CLASS, r.SNAPSHOT_CLASS), "Find out whether a claim can be snapshotted."),
+        Grant(
+            f"{HOLD} create delete",
+            (r.SNAPSHOT, r.SNAPSHOT_CONTENT),
+            "See snapshots become ready, retain them, restore from them, and erase them on expiry.",
+        ),
+        Grant("create", (r.EVENT,), "Leave Events on targets."),
+        Grant("create", (_ACCESS_REVIEW,), "Check the rights of an action's author."),
+        Grant(
+            "get",
+            (r.CLUSTER_ROLE,),
+            "Make it the owner of the webhook configurations, so that they go with the chart.",
+            name=names.OPERATOR,
+        ),
+        Grant(
+            "get",
+            (r.POLICY_BINDING,),
+            "Trust an action's author only while the policy that checks it is bound.",
+            name=names.ACTION_POLICY,
+        ),
+        Grant(
+            f"{HOLD} create delete",
+            _WEBHOOKS,
+            "Keep its own webhooks' certificate and rules current.",
+            name=names.OPERATOR,
+        ),
+    ),
+)
+
+OPERATOR_AT_HOME = Role(
+    names.OPERATOR,
+    "The operator, in its own namespace",
+    (
+        Grant("create", (r.LEASE, r.SECRET), "Make the two below. RBAC cannot limit a POST by name."),
+        Grant(f"{HOLD} update delete", (r.LEASE,), "Elect a leader.", name=names.OPERATOR),
+        Grant(
+            f"{HOLD} update delete",
+            (r.SECRET,),
+            "Share and renew the webhooks' certificate.",
+            name=names.CERTIFICATE_SECRET,
+        ),
+    ),
+)
+
+OPERATOR_IN_VAULT = Role(
+    names.OPERATOR,
+    "The operator, in the vault",
+    (
+        Grant(ALL, (r.CONFIG_MAP,), "Store the guards' terms."),
+        Grant(ALL, (r.SECRET,), "Store the manifests of deleted objects."),
+        Grant("delete", (r.CLAIM,), "Let a parked volume go. It can delete no other claim."),
+    ),
+)
+
+SNAPSHOT_JOB = Role(
+    names.SNAPSHOT_ACCOUNT,
+    "The snapshot Job, cluster-wide",
+    (Grant("get create", (r.SNAPSHOT,), "Ask for a snapshot, in the vault or beside a workload's claim."),),
+)
+
+_VIEW = Grant(READ, (r.GUARD, r.CLUSTER_GUARD, r.RECORD, r.ACTION), "See guards and deletions.")
+
+USER_ROLES = (
+    Role("deletionguard-viewer", "People who look", (_VIEW,), ("view", "edit", "admin")),
+    Role(
+        "deletionguard-editor",
+        "People who own a namespace's workloads",
+        (
+            _VIEW,
+            Grant("create update patch delete deletecollection", (r.GUARD,), "Write guards."),
+            Grant("create cancel retry restore", (r.ACTION,), "Cancel, retry and restore."),
+        ),
+        ("edit", "admin"),
+    ),
+    Role(
+        "deletionguard-approver",
+        "People who approve deletions",
+        (_VIEW, Grant("create approve", (r.ACTION,), "Approve.")),
+    ),
+    Role(
+        "deletionguard-overrider",
+        "People who may waive gates and erase saved data",
+        (_VIEW, Grant("create override purge", (r.ACTION,), "Override, purge, and remove our finalizers.")),
+    ),
+)
