@@ -1,12 +1,17 @@
 """The entry point of `deletionguard` and `kubectl-deletionguard`."""
 
+import contextlib
+import os
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from deletionguard.cli import deletion, look, release, undo
 from deletionguard.cli.options import verb_first
+from deletionguard.cli.uninstall import uninstall
 
 app = typer.Typer(
     help="Holds a Kubernetes deletion until its gates pass, and can bring the data back.",
@@ -16,7 +21,18 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
+app.command(hidden=True)(uninstall)
 # In the order in which --help lists them.
+app.command()(look.status)
+app.command()(look.history)
+app.command()(undo.restore)
+app.command()(deletion.delete)
+app.command()(deletion.approve)
+app.command()(deletion.cancel)
+app.command()(deletion.retry)
+app.command()(deletion.override)
+app.command()(undo.purge)
+app.command()(release.release)
 
 
 def _show_version(asked: bool) -> None:
@@ -38,6 +54,19 @@ def _root(
 
 def main() -> None:
     as_plugin = Path(sys.argv[0]).name.startswith("kubectl-")
-    completing = "--install-completion" in sys.argv or "--show-completion" in sys.argv or len(sys.argv) == 1
-    # Typer derives its completion variable and script from the program's name, which must then be one word.
-    app(verb_first(sys.argv[1:]), prog_name="kubectl deletionguard" if as_plugin and not completing else None)
+    arguments = verb_first(sys.argv[1:])
+    # Typer derives its completion script from the program's name, which must then be one word.
+    completing = not arguments or arguments[0].endswith("-completion")
+    app(arguments, prog_name="kubectl deletionguard" if as_plugin and not completing else None)
+
+
+def complete_for_kubectl() -> None:
+    """`kubectl_complete-deletionguard`, which kubectl runs with the words typed so far."""
+    *typed, incomplete = sys.argv[1:] or [""]
+    words = ["deletionguard", *verb_first(typed), incomplete]
+    os.environ.update(
+        _DELETIONGUARD_COMPLETE="complete_bash", COMP_WORDS=shlex.join(words), COMP_CWORD=str(len(words) - 1)
+    )
+    with contextlib.suppress(SystemExit):
+        app([], prog_name="deletionguard")
+    print(":4")  # Cobra's directive for "offer no file names".

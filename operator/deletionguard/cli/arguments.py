@@ -1,0 +1,57 @@
+"""The arguments that the plugin's verbs share, and their completion."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from deletionguard.cli.options import Cluster, seconds
+
+if TYPE_CHECKING:
+    from deletionguard.plugin.objects import Target
+    from deletionguard.plugin.records import Records
+    from deletionguard.plugin.waiting import Waiter
+
+
+def _complete(ctx: typer.Context, incomplete: str) -> list[str]:
+    from deletionguard.plugin.completion import suggestions
+
+    return [each for each in suggestions(ctx.info_name or "", ctx.params) if each.startswith(incomplete)]
+
+
+def _reason(text: str | None) -> str | None:
+    if text is not None and (not text.strip(". \t\n") or len(text) > 1000):
+        raise typer.BadParameter("say why, in up to 1000 characters: it goes on record")
+    return text
+
+
+_OBJECT_HELP = "As in kubectl: pvc/data, pvc data, statefulsets.apps/pg, ns/prod."
+Object = Annotated[list[str], typer.Argument(metavar="OBJECT", help=_OBJECT_HELP, autocompletion=_complete)]
+OptionalObject = Annotated[
+    list[str] | None, typer.Argument(metavar="[OBJECT]", help=_OBJECT_HELP, autocompletion=_complete)
+]
+Guard = Annotated[
+    list[str],
+    typer.Argument(metavar="GUARD", help="NAME, or cdg/NAME for a cluster guard.", autocompletion=_complete),
+]
+Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why. It goes on record.", callback=_reason)]
+RequiredReason = Annotated[
+    str, typer.Option(metavar="TEXT", help="Why. It goes on record.", callback=_reason)
+]
+Uid = Annotated[
+    str | None,
+    typer.Option("--uid", metavar="UID", help="Which object of that name; `history OBJECT` lists them."),
+]
+Timeout = Annotated[str, typer.Option(metavar="DURATION", help="How long to wait; 0 means without end.")]
+
+
+async def resolved(cluster: Cluster, words: list[str]) -> tuple["Records", "Target"]:
+    from deletionguard.plugin.records import Records
+
+    records = Records(cluster.client)
+    return records, await records.resolve(words, cluster.namespace)
+
+
+def waiter(timeout: str) -> "Waiter":
+    from deletionguard.plugin.waiting import Waiter
+
+    return Waiter(seconds(timeout))

@@ -1,0 +1,115 @@
+"""The verbs that move a deletion along: `delete`, `approve`, `cancel`, `retry` and `override`."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from deletionguard.cli.arguments import Object, Reason, RequiredReason, Timeout, resolved, waiter
+from deletionguard.cli.options import Cluster, Output, Yes, cluster_command
+from deletionguard.cli.output import Format, emit, say
+
+if TYPE_CHECKING:
+    from deletionguard.api.action import ActionType
+
+
+class Cascade(StrEnum):
+    BACKGROUND = "background"
+    FOREGROUND = "foreground"
+    ORPHAN = "orphan"
+
+
+@cluster_command
+async def delete(
+    cluster: Cluster,
+    words: Object,
+    cascade: Annotated[Cascade, typer.Option(help="As in kubectl delete.")] = Cascade.BACKGROUND,
+    timeout: Timeout = "0",
+    yes: Yes = False,
+    output: Output = Format.TEXT,
+) -> None:
+    """Ask for a deletion, follow its gates, and finish it."""
+    from deletionguard.plugin import delete as deletion
+
+    records, target = await resolved(cluster, words)
+    result = await deletion.delete(records, target, cascade.capitalize(), waiter(timeout), yes)
+    if not emit(result, output):
+        deletion.show(target, result)
+
+
+@cluster_command
+async def approve(
+    cluster: Cluster,
+    words: Object,
+    then_delete: Annotated[
+        bool, typer.Option("--delete", help="Then wait for the other gates, and finish the deletion.")
+    ] = False,
+    reason: Reason = None,
+    timeout: Timeout = "0",
+    output: Output = Format.TEXT,
+) -> None:
+    """Approve a deletion that someone else asked for."""
+    from deletionguard.plugin import acts
+    from deletionguard.plugin.delete import show
+
+    if not then_delete:
+        return await _act(cluster, "Approve", words, reason, timeout, output)
+    records, target = await resolved(cluster, words)
+    result = await acts.approve_and_delete(records, target, reason, waiter(timeout))
+    if not emit(result, output):
+        show(target, result)
+    return None
+
+
+async def _act(
+    cluster: Cluster,
+    kind: "ActionType",
+    words: list[str],
+    reason: str | None,
+    timeout: str,
+    output: Format,
+    yes: bool = False,
+) -> None:
+    from deletionguard.plugin import acts
+
+    records, target = await resolved(cluster, words)
+    action = await acts.act(records, kind, target, reason, waiter(timeout), yes)
+    if not emit(action.summary(), output):
+        say(f"{target}: {action.message}")
+
+
+@cluster_command
+async def cancel(
+    cluster: Cluster,
+    words: Object,
+    reason: Reason = None,
+    timeout: Timeout = "0",
+    output: Output = Format.TEXT,
+) -> None:
+    """Call off a deletion that was refused, and keep the object."""
+    await _act(cluster, "Cancel", words, reason, timeout, output)
+
+
+@cluster_command
+async def retry(
+    cluster: Cluster,
+    words: Object,
+    reason: Reason = None,
+    timeout: Timeout = "0",
+    output: Output = Format.TEXT,
+) -> None:
+    """Run failed gates again, or reopen a cancelled deletion."""
+    await _act(cluster, "Retry", words, reason, timeout, output)
+
+
+@cluster_command
+async def override(
+    cluster: Cluster,
+    words: Object,
+    reason: RequiredReason,
+    timeout: Timeout = "0",
+    yes: Yes = False,
+    output: Output = Format.TEXT,
+) -> None:
+    """Waive the gates of one deletion, on record."""
+    await _act(cluster, "Override", words, reason, timeout, output, yes)

@@ -1,0 +1,81 @@
+"""The verbs that only read: `status` and `history`."""
+
+from typing import Annotated
+
+import typer
+
+from deletionguard.cli.arguments import OptionalObject, resolved
+from deletionguard.cli.options import AllNamespaces, Cluster, Output, cluster_command
+from deletionguard.cli.output import Code, Format, Problem, emit, note
+
+
+def _one_scope(words: list[str] | None, every: bool) -> None:
+    if words and every:
+        raise Problem("an object cannot be named across all namespaces: use -n", Code.USAGE)
+
+
+@cluster_command
+async def status(
+    cluster: Cluster, words: OptionalObject = None, every: AllNamespaces = False, output: Output = Format.TEXT
+) -> None:
+    """Show what is guarded, or why an object is still here."""
+    from deletionguard.plugin import explain
+    from deletionguard.plugin import status as overview
+    from deletionguard.plugin.records import Records
+
+    _one_scope(words, every)
+    if words:
+        found = await explain.explain(*await resolved(cluster, words))
+        if not emit(found.dump(), output):
+            explain.show(found)
+        return
+    report = await overview.overview(Records(cluster.client), None if every else cluster.namespace)
+    if not emit(report, output):
+        overview.show(report)
+
+
+@cluster_command
+async def history(
+    cluster: Cluster,
+    words: OptionalObject = None,
+    every: AllNamespaces = False,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="2h, or 2026-01-31T09:00:00Z.")] = None,
+    export: Annotated[
+        bool,
+        typer.Option(
+            "--export",
+            help="Print the storage's handles and expiry of all saved data, as JSON. "
+            "Without -n, of the whole cluster if you may read the vault.",
+        ),
+    ] = False,
+    output: Output = Format.TEXT,
+) -> None:
+    """List deletions, and what was saved of each."""
+    from deletionguard.plugin import history as past
+    from deletionguard.plugin.records import Records, happened_at
+    from deletionguard.plugin.words import count, moment
+
+    _one_scope(words, every)
+    start = moment(since) if since else None
+    records = Records(cluster.client)
+    if words:
+        target = await records.resolve(words, cluster.namespace)
+        found, scope = await records.ever_of(target), f"of {target.located}"
+    elif every := every or (export and not cluster.namespace_given and await records.vault_allowed()):
+        found, scope = await records.everywhere(), "in this cluster"
+    else:
+        found, scope = await records.ever_in(cluster.namespace), f"in namespace {cluster.namespace}"
+    found = [each for each in found if start is None or happened_at(each) >= start]
+    if export:
+        data = past.export(found)
+        emit(data, Format.JSON if output == Format.TEXT else output)
+        snapshots, volumes = count(len(data["snapshots"]), "snapshot"), count(len(data["volumes"]), "volume")
+        note(f"Exported {snapshots} and {volumes} {scope}.")
+    elif emit({"items": [each.dump() for each in found]}, output):
+        return
+    elif not found:
+        note(f"No deletion {scope} is on record.")
+    elif words:
+        past.show_steps(found)
+    else:
+        past.show(found, with_namespace=every)

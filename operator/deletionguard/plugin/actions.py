@@ -1,0 +1,155 @@
+"""Creates DeletionActions and follows them to their end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from deletionguard.api import names
+from deletionguard.api.action import ActionSpec, ActionStatus, ActionTarget, ActionType, RestoreOptions
+from deletionguard.api.base import Person
+from deletionguard.api.record import Record
+from deletionguard.api.resources import ACTION, NAMESPACE, Obj, Resource
+from deletionguard.kube.client import Client
+from deletionguard.plugin import objects
+from deletionguard.plugin.errors import Code, Problem
+from deletionguard.plugin.objects import Target
+from deletionguard.plugin.waiting import Waiter
+
+_SELF = Resource("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews", False)
+_SLOW_SECONDS, _ABSENT_SECONDS = 5, 60
+
+
+async def whoami(client: Client) -> Person:
+    return Person.model_validate((await client.create(_SELF, {}))["status"]["userInfo"])
+
+
+async def _why_the_vault(client: Client, target: Target, records: Sequence[Record]) -> str | None:
+    if target.home is None:
+        return f"{target} has no namespace"
+    namespace = await objects.if_allowed(client.get(NAMESPACE, None, target.home))
+    if namespace is None:
+        return f"namespace {target.home} has gone" if await client.can("get", NAMESPACE) else None
+    if objects.is_terminating(namespace):
+        return f"namespace {target.home} is Terminating"
+    if any(each.spec.namespace_uid != objects.uid_of(namespace) for each in records):
+        return f"this was saved from an earlier namespace called {target.home}"
+    return None
+
+
+@dataclass(frozen=True)
+class Draft:
+    """An action that the API server would accept from us."""
+
+    target: Target
+    manifest: Obj
+
+
+async def draft(
+    client: Client,
+    kind: ActionType,
+    target: Target,
+    *,
+    uid: str | None,
+    records: Sequence[Record] = (),
+    reason: str | None = None,
+    restore: RestoreOptions | None = None,
+) -> Draft:
+    """Places the action where it reaches `records`, and tries it as a dry run."""
+    vault = await _why_the_vault(client, target, records)
+    where = names.VAULT if vault or not target.home else target.home
+    verb = kind.lower()
+    if not await client.can(verb, ACTION, where):
+        because = f"{vault}, so " if vault else ""
+        raise Problem(
+            f"{because}you need the verb `{verb}` on deletionactions in {where}, and lack it", Code.FORBIDDEN
+        )
+    try:
+        aim = ActionTarget(
+            api_version=target.resource.api_version,
+            kind=target.resource.kind,
+            name=target.name,
+            namespace=target.namespace if vault else None,
+            uid=uid,
+        )
+        spec = ActionSpec(type=kind, target=aim, reason=reason, restore=restore, author=await whoami(client))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise Problem(f"{first['loc'][-1]}: {first['msg']}", Code.USAGE) from None
+    metadata = {"generateName": f"{verb}-{names.slug(target.name, 30)}-", "namespace": where}
+    manifest = {"metadata": metadata, "spec": spec.dump()}
+    await client.create(ACTION, manifest, dry_run=True)
+    return Draft(target, manifest)
+
+
+@dataclass
+class Submitted:
+    target: Target
+    namespace: str
+    name: str
+    status: ActionStatus | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.status is not None and self.status.phase != "Running"
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status is not None and self.status.phase == "Succeeded"
+
+    @property
+    def message(self) -> str:
+        return self.status.message if self.status else ""
+
+    def summary(self) -> Obj:
+        return {
+            "object": str(self.target),
+            "namespace": self.target.namespace,
+            "action": {"namespace": self.namespace, "name": self.name},
+            **(self.status.dump() if self.status else {}),
+        }
+
+
+async def submit(client: Client, drafted: Draft) -> Submitted:
+    """Creates the action, or takes up the very same one if an interrupted run left it unfinished."""
+    where, spec = drafted.manifest["metadata"]["namespace"], ActionSpec(**drafted.manifest["spec"])
+    unfinished = (
+        each
+        for each in await objects.if_allowed(client.list(ACTION, where)) or ()
+        if each.get("status", {}).get("phase", "Running") == "Running" and ActionSpec(**each["spec"]) == spec
+    )
+    action = next(unfinished, None) or await client.create(ACTION, drafted.manifest)
+    return Submitted(drafted.target, where, action["metadata"]["name"])
+
+
+async def _refresh(client: Client, action: Submitted) -> None:
+    found = await client.get(ACTION, action.namespace, action.name)
+    if found is None:
+        raise Problem(f"the action {action.name} in {action.namespace} was deleted before it ended")
+    action.status = ActionStatus.model_validate(found["status"]) if found.get("status") else None
+
+
+async def follow(
+    client: Client, actions: Sequence[Submitted], waiter: Waiter, *, only_start: bool = False
+) -> None:
+    """Waits until the operator has finished them all, or has at least taken them up."""
+    then = "The action stands and the operator will carry it out; run this command again to follow it"
+    async for waited in waiter.until("the operator", then):
+        for action in (each for each in actions if not each.finished):
+            await _refresh(client, action)
+            if not action.finished:
+                waiter.report(str(action.target), action.message)
+        if all(each.status if only_start else each.finished for each in actions):
+            return
+        if waited > _SLOW_SECONDS and not any(each.status for each in actions):
+            waiter.report("warning", "the operator has not answered. Only `release` works while it is down")
+            if waited > _ABSENT_SECONDS:
+                raise Problem(f"the operator does not seem to be running. {then}", Code.WAITING)
+
+
+async def carry_out(client: Client, drafted: Draft, waiter: Waiter) -> Submitted:
+    action = await submit(client, drafted)
+    await follow(client, [action], waiter)
+    if not action.succeeded:
+        raise Problem(action.message)
+    return action

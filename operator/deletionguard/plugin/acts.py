@@ -1,0 +1,57 @@
+"""`approve`, `cancel`, `retry` and `override`: one action each, on the object that has the name now."""
+
+from deletionguard.api.action import ActionType
+from deletionguard.api.record import Record
+from deletionguard.api.resources import Obj
+from deletionguard.kube.client import ApiError
+from deletionguard.plugin import actions, delete, objects, words
+from deletionguard.plugin.actions import Submitted
+from deletionguard.plugin.errors import Code, Problem
+from deletionguard.plugin.objects import Target
+from deletionguard.plugin.records import Records
+from deletionguard.plugin.terminal import confirm, note
+from deletionguard.plugin.waiting import Waiter
+
+
+async def _subject(records: Records, target: Target) -> tuple[str, Record | None]:
+    """An approver's role may not let them read the object, and then its record tells which one it is."""
+    try:
+        uid = objects.uid_of(await delete.present(records, target))
+    except ApiError as error:
+        known = await records.ever_of(target) if error.status == 403 else []
+        if not known:
+            raise
+        return known[-1].spec.target.uid, known[-1]
+    return uid, await records.get(target, uid)
+
+
+async def _carry_out(
+    records: Records, kind: ActionType, target: Target, reason: str | None, waiter: Waiter, yes: bool
+) -> tuple[Submitted, str, Record | None]:
+    uid, record = await _subject(records, target)
+    drafted = await actions.draft(records.client, kind, target, uid=uid, reason=reason)
+    if record and record.is_open:
+        request = record.spec.request
+        note(f"{request.by.username} asked to delete {target.located} {words.ago(request.at)}")
+    if kind == "Override" and record and record.status.phase == "Saving":
+        confirm(f"{target} is Terminating, and will go without waiting for a snapshot. Override?", yes)
+    return await actions.carry_out(records.client, drafted, waiter), uid, record
+
+
+async def act(
+    records: Records, kind: ActionType, target: Target, reason: str | None, waiter: Waiter, yes: bool
+) -> Submitted:
+    action, _, _ = await _carry_out(records, kind, target, reason, waiter, yes)
+    return action
+
+
+async def approve_and_delete(records: Records, target: Target, reason: str | None, waiter: Waiter) -> Obj:
+    """Finishes the deletion with the propagation policy that its requester chose."""
+    if await objects.if_allowed(delete.present(records, target)) is None:
+        raise Problem(f"you may not read {target}, so approve without --delete", Code.FORBIDDEN)
+    action, uid, record = await _carry_out(records, "Approve", target, reason, waiter, False)
+    note(f"{target}: {action.message}")
+    propagation = (record.spec.request.propagation if record else None) or "Background"
+    deletion = delete.Deletion(records, target, uid, waiter, propagation)
+    await deletion.admit_once_passed()
+    return delete.outcome(target, await deletion.finish())

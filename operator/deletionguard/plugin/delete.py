@@ -1,0 +1,143 @@
+"""`delete`: sends the DELETE, follows the gates, sends it again when they have passed, and sees it end."""
+
+from dataclasses import dataclass
+
+from deletionguard.api.record import Record
+from deletionguard.api.resources import Obj
+from deletionguard.kube.client import ApiError, Client
+from deletionguard.plugin import objects, words
+from deletionguard.plugin.errors import Code, Problem
+from deletionguard.plugin.explain import other_holds
+from deletionguard.plugin.objects import Target
+from deletionguard.plugin.records import Records
+from deletionguard.plugin.terminal import confirm, say
+from deletionguard.plugin.waiting import Waiter
+
+_WEBHOOK = '"delete.deletionguard.io"'
+_REFUSED = f"admission webhook {_WEBHOOK} denied the request: "
+_SETTLE_SECONDS = 2  # A record's copy trails the refusal, and may still tell of an earlier request.
+
+
+async def refusal(
+    client: Client, target: Target, uid: str, propagation: str = "Background", *, dry_run: bool = False
+) -> str | None:
+    """Sends one DELETE, and returns our webhook's objection if it has one."""
+    try:
+        await client.delete(
+            target.resource, target.namespace, target.name, uid=uid, propagation=propagation, dry_run=dry_run
+        )
+    except ApiError as error:
+        if _REFUSED in error.message:
+            return error.message.partition(_REFUSED)[2]
+        if f"failed calling webhook {_WEBHOOK}" in error.message:
+            way_out = target.command("release", "--reason", "...")
+            raise Problem(
+                f"the operator does not answer, so {target} stays. Start it, or: {way_out}"
+            ) from None
+        raise
+    return None
+
+
+@dataclass(frozen=True)
+class Deletion:
+    """Of one UID: a namesake that appears meanwhile is never touched."""
+
+    records: Records
+    target: Target
+    uid: str
+    waiter: Waiter
+    propagation: str = "Background"
+
+    async def _live(self) -> Obj | None:
+        live = await self.target.get(self.records.client)
+        return live if live and objects.uid_of(live) == self.uid else None
+
+    async def _send(self, *, dry_run: bool = False) -> str | None:
+        return await refusal(self.records.client, self.target, self.uid, self.propagation, dry_run=dry_run)
+
+    async def _progress(self, waited: float) -> Record | None:
+        record = await self.records.get(self.target, self.uid)
+        if record is None:
+            return None
+        for gate in record.status.gates:
+            if gate.state != "Queued":
+                detail = f": {gate.message}" if gate.message else ""
+                self.waiter.report(f"gate {words.gate_name(gate)}", gate.state + detail)
+        failed = any(gate.state == "Failed" for gate in record.status.gates)
+        if waited > _SETTLE_SECONDS and (failed or record.status.phase in ("Cancelled", "Expired")):
+            raise Problem(f"{self.target} stays. {record.status.message}")
+        return record
+
+    async def admit(self) -> None:
+        """Returns when a DELETE has gone through."""
+        if objection := await self._send():
+            self.waiter.report("refused", objection)
+            await self.admit_once_passed()
+
+    async def admit_once_passed(self) -> None:
+        then = (
+            f"The request stays open, and nothing is deleted until you run: {self.target.command('delete')}"
+        )
+        async for waited in self.waiter.until("the gates", then):
+            live = await self._live()
+            if live is None or objects.is_terminating(live):
+                return
+            record = await self._progress(waited)
+            passed = record.status.phase == "Passed" if record else not await self._send(dry_run=True)
+            if passed:
+                if not (objection := await self._send()):
+                    return
+                self.waiter.report("refused", objection)
+
+    async def finish(self) -> Record | None:
+        """Returns when the object has gone."""
+        then = f"The deletion goes on. To see why it waits: {self.target.command('status')}"
+        async for waited in self.waiter.until(f"{self.target} to go", then):
+            if (live := await self._live()) is None:
+                break
+            await self._progress(waited)
+            if waited > _SETTLE_SECONDS:
+                for hold in await other_holds(self.records.client, self.target, live):
+                    self.waiter.report(f"held by {hold['by']}", hold["why"])
+        record = None
+        async for waited in Waiter().until("its record"):
+            record = await self._progress(0)
+            if record is None or not record.is_open or waited > _SETTLE_SECONDS:
+                break
+        return record
+
+
+async def present(records: Records, target: Target) -> Obj:
+    live = await target.get(records.client)
+    if live is None:
+        raise Problem(
+            f"there is no {target.located}. For its past: {target.command('history')}", Code.NOT_FOUND
+        )
+    return live
+
+
+async def delete(records: Records, target: Target, propagation: str, waiter: Waiter, yes: bool) -> Obj:
+    live = await present(records, target)
+    deletion = Deletion(records, target, objects.uid_of(live), waiter, propagation)
+    if not objects.is_terminating(live):
+        if not objects.is_protected(live):
+            confirm(f"No guard holds {target.located}, so nothing will be saved. Delete it?", yes)
+        await deletion.admit()
+    return outcome(target, await deletion.finish())
+
+
+def outcome(target: Target, record: Record | None) -> Obj:
+    return {
+        "object": str(target),
+        "namespace": target.namespace,
+        "deleted": True,
+        "saved": words.saved(record) if record else [],
+        "record": record.name if record else None,
+    }
+
+
+def show(target: Target, result: Obj) -> None:
+    say(f"{target} deleted", "good")
+    if result["saved"]:
+        say(f"Saved: {', '.join(result['saved'])}")
+        say(f"To undo: {target.command('restore')}")

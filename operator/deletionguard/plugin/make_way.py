@@ -1,0 +1,108 @@
+"""Clears what stands between a saved claim and its name, with the user's own rights.
+
+No workload is scaled or edited, so an interruption leaves nothing to put back. Its pods are deleted
+instead: while a claim is Terminating, no new pod can start on it.
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from deletionguard.api import duration, names
+from deletionguard.api.guard import GuardSpec
+from deletionguard.api.resources import CLAIM, CLUSTER_GUARD, GUARD, POD, Obj
+from deletionguard.kube.client import Client
+from deletionguard.plugin import objects
+from deletionguard.plugin.delete import Deletion
+from deletionguard.plugin.errors import Code, Problem
+from deletionguard.plugin.objects import Target
+from deletionguard.plugin.records import Records
+from deletionguard.plugin.saves import SET_ASIDE
+from deletionguard.plugin.terminal import note
+from deletionguard.plugin.waiting import Waiter
+
+
+def temporary_guard_name(claim: str) -> str:
+    return f"restore-{names.slug(claim, 30)}-{names.digest(claim)}"
+
+
+async def _is_sure_to_be_saved(client: Client, claim: Obj) -> bool:
+    for guard in objects.guards_on(claim):
+        scope, _, name = guard.rpartition("/")
+        resource = CLUSTER_GUARD if scope else GUARD
+        if found := await objects.if_allowed(client.get(resource, claim["metadata"]["namespace"], name)):
+            spec = GuardSpec.model_validate(found["spec"])
+            preserves = any(gate.settings.preserving and gate.when is None for gate in spec.gates)
+            if spec.holds and preserves and duration.parse(spec.keep_for):
+                return True
+    return False
+
+
+async def _guard_for_now(client: Client, target: Target, waiter: Waiter) -> None:
+    name = temporary_guard_name(target.name)
+    spec = {
+        "targets": [{"apiVersion": "v1", "kind": CLAIM.kind, "name": target.name}],
+        "gates": [{"name": "keep", "retainVolume": {}}],
+        "lingerFor": "0s",
+    }
+    await client.ensure(GUARD, {"metadata": {"name": name, "namespace": target.namespace}, "spec": spec})
+    waiter.report(str(target), f"the temporary guard {name} will keep the newer claim's volume")
+    async for _ in waiter.until(f"the operator to guard the newer {target}", "Nothing was deleted"):
+        live = await target.get(client)
+        if live is None or name in objects.guards_on(live):
+            return
+
+
+async def remove_temporary_guard(client: Client, target: Target) -> None:
+    name = temporary_guard_name(target.name)
+    if await objects.if_allowed(client.get(GUARD, target.namespace, name)):
+        await client.delete(GUARD, target.namespace, name)
+
+
+async def _annotate(client: Client, target: Target, uid: str, value: str | None) -> None:
+    changes = {"metadata": {"uid": uid, "annotations": {SET_ASIDE: value}}}  # The UID is a precondition.
+    await client.patch(CLAIM, target.namespace, target.name, changes)
+
+
+@asynccontextmanager
+async def _undone_unless_deleted(client: Client, target: Target, uid: str) -> AsyncIterator[None]:
+    try:
+        yield
+    except BaseException:
+        live = await target.get(client)
+        if live and objects.uid_of(live) == uid and not objects.is_terminating(live):
+            await remove_temporary_guard(client, target)
+            await _annotate(client, target, uid, None)
+        raise
+
+
+async def set_aside(records: Records, claim: Obj, waiter: Waiter) -> None:
+    """Deletes a newer claim of the wanted name, once a guard is sure to save it."""
+    client, target, uid = records.client, Target.of(CLAIM, claim), objects.uid_of(claim)
+    async with _undone_unless_deleted(client, target, uid):
+        if not await _is_sure_to_be_saved(client, claim):
+            await _guard_for_now(client, target, waiter)
+        await _annotate(client, target, uid, uid)
+        await Deletion(records, target, uid, waiter).admit()
+    waiter.report(str(target), "the newer claim is being saved and deleted")
+
+
+async def check_rights(client: Client, namespace: str, *, claims: bool, pods: bool) -> None:
+    needs = [("patch", CLAIM), ("delete", CLAIM)] * claims + [("delete", POD)] * pods
+    for verb, resource in needs:
+        if not await client.can(verb, resource, namespace):
+            raise Problem(f"you may not {verb} {resource.plural} in {namespace}", Code.FORBIDDEN)
+
+
+def describe_pod(pod: Obj) -> str:
+    owner = objects.controller_of(pod)
+    fate = f"{owner} makes it again" if owner else "it has no controller and will NOT come back"
+    return f"delete pod/{pod['metadata']['name']}, which holds the claim ({fate})"
+
+
+async def stop(client: Client, pods: list[Obj]) -> None:
+    for pod in pods:
+        meta = pod["metadata"]
+        current = await client.get(POD, meta["namespace"], meta["name"], metadata_only=True)
+        if current and objects.uid_of(current) == meta["uid"] and not objects.is_terminating(current):
+            await client.delete(POD, meta["namespace"], meta["name"], uid=meta["uid"])
+            note(f"pod/{meta['name']} deleted")

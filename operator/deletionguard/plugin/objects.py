@@ -1,0 +1,161 @@
+"""Objects as people name them to kubectl: `pvc/data`, `pvc data`, `statefulsets.apps/pg`."""
+
+import shlex
+from collections.abc import Awaitable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from deletionguard.api import names
+from deletionguard.api.record import Ref
+from deletionguard.api.resources import CLAIM, CRD, NAMESPACE, POD, VOLUME, Obj, Resource, group_of
+from deletionguard.kube import discovery
+from deletionguard.kube.client import ApiError, Client
+from deletionguard.plugin.errors import Code, Problem
+
+T = TypeVar("T")
+_SHORT = {CLAIM: "pvc", VOLUME: "pv", CRD: "crd"}
+_BY_SHORT_NAME = {"ns": NAMESPACE, "namespace": NAMESPACE} | {short: each for each, short in _SHORT.items()}
+_SHORT_BY_KIND = {(each.group, each.kind): short for each, short in _SHORT.items()}
+
+
+def spell(api_version: str, kind: str, name: str) -> str:
+    """A spelling that both kubectl and this plugin accept."""
+    group = group_of(api_version)
+    return f"{_SHORT_BY_KIND.get((group, kind)) or f'{kind.lower()}.{group}'.rstrip('.')}/{name}"
+
+
+def spell_ref(ref: Ref) -> str:
+    return spell(ref.api_version, ref.kind, ref.name)
+
+
+def command(verb: str, spelled: str, namespace: str | None, *more: str) -> str:
+    """A command line to copy."""
+    where = ["-n", namespace] if namespace else []
+    return shlex.join(["kubectl", "deletionguard", verb, spelled, *where, *more])
+
+
+@dataclass(frozen=True)
+class Target:
+    """A name, which may have belonged to several objects in turn."""
+
+    resource: Resource
+    namespace: str | None
+    name: str
+
+    @classmethod
+    def of(cls, resource: Resource, obj: Obj) -> "Target":
+        return cls(resource, obj["metadata"].get("namespace"), obj["metadata"]["name"])
+
+    @property
+    def home(self) -> str | None:
+        """The namespace that holds its record's copy and takes its actions."""
+        return self.name if self.resource == NAMESPACE else self.namespace
+
+    @property
+    def located(self) -> str:
+        return f"{self} in {self.namespace}" if self.namespace else str(self)
+
+    def names(self, ref: Ref) -> bool:
+        kind = (self.resource.group, self.resource.kind)
+        return (ref.group_kind, ref.namespace, ref.name) == (kind, self.namespace, self.name)
+
+    def command(self, verb: str, *more: str) -> str:
+        return command(verb, str(self), self.namespace, *more)
+
+    async def get(self, client: Client) -> Obj | None:
+        # A claim's spec says where its data is. Of anything else, a Secret say, metadata is enough.
+        whole = self.resource in (CLAIM, VOLUME, NAMESPACE, CRD)
+        return await client.get(self.resource, self.namespace, self.name, metadata_only=not whole)
+
+    def __str__(self) -> str:
+        return spell(self.resource.api_version, self.resource.kind, self.name)
+
+
+def split(words: Sequence[str]) -> tuple[str, str]:
+    """The kind, in lower case, and the name."""
+    parts = words[0].split("/") if len(words) == 1 else list(words)
+    if len(parts) != 2 or any(part in ("", ".", "..") or "/" in part for part in parts):
+        raise Problem(f"name one object, as in pvc/data or pvc data, not {' '.join(words)!r}", Code.USAGE)
+    return parts[0].lower(), parts[1]
+
+
+def _answers_to(spelled: str, resource: Resource, aliases: Iterable[str]) -> bool:
+    alias, _, rest = spelled.partition(".")
+    return alias in aliases and rest in ("", resource.group, f"{resource.version}.{resource.group}")
+
+
+async def served_kind(client: Client, spelled: str) -> Resource | None:
+    if spelled in _BY_SHORT_NAME:
+        return _BY_SHORT_NAME[spelled]
+    kinds, _ = await discovery.everything(client)
+    return next((each.resource for each in kinds if _answers_to(spelled, each.resource, each.aliases)), None)
+
+
+def recorded_kind(spelled: str, refs: Iterable[Ref]) -> Resource | None:
+    """A kind whose CRD has gone. Its plural went with it, so the regular ones are accepted."""
+    for ref in refs:
+        kind = ref.kind.lower()
+        resource = Resource(ref.api_version, ref.kind, f"{kind}s", ref.namespace is not None)
+        if _answers_to(spelled, resource, (kind, f"{kind}s", f"{kind}es", f"{kind[:-1]}ies")):
+            return resource
+    return None
+
+
+async def resource_of(client: Client, api_version: str, kind: str) -> Resource | None:
+    kinds = await discovery.served(client, api_version)
+    return next((each.resource for each in kinds if each.resource.kind == kind), None)
+
+
+async def if_allowed(read: Awaitable[T]) -> T | None:
+    """For what is good to know, and that a tenant may not be able to read."""
+    try:
+        return await read
+    except ApiError as error:
+        if error.status in (403, 404):
+            return None
+        raise
+
+
+def uid_of(obj: Obj) -> str:
+    return str(obj["metadata"]["uid"])
+
+
+def is_terminating(obj: Obj) -> bool:
+    return "deletionTimestamp" in obj["metadata"]
+
+
+def finalizers(obj: Obj) -> list[str]:
+    return list(obj["metadata"].get("finalizers") or ())
+
+
+def is_protected(obj: Obj) -> bool:
+    return any(map(names.is_ours, finalizers(obj)))
+
+
+def guards_on(obj: Obj) -> list[str]:
+    """`name` or `cluster/name`, as in records."""
+    prefixes = {names.GUARD_FINALIZER: "", names.CLUSTER_GUARD_FINALIZER: "cluster/"}
+    return [
+        scope + each.removeprefix(prefix)
+        for each in finalizers(obj)
+        for prefix, scope in prefixes.items()
+        if each.startswith(prefix)
+    ]
+
+
+async def pods_holding(client: Client, namespace: str | None, claim: str) -> list[Obj]:
+    """Kubernetes keeps a claim for any pod that is on a node, even a finished one."""
+    return [
+        pod
+        for pod in await client.list(POD, namespace)
+        if pod["spec"].get("nodeName")
+        and any(
+            volume.get("persistentVolumeClaim", {}).get("claimName") == claim
+            for volume in pod["spec"].get("volumes") or ()
+        )
+    ]
+
+
+def controller_of(obj: Obj) -> str | None:
+    owners = (each for each in obj["metadata"].get("ownerReferences") or () if each.get("controller"))
+    return next((spell(each["apiVersion"], each["kind"], each["name"]) for each in owners), None)

@@ -1,0 +1,52 @@
+"""`purge`: erases what was saved of an object or a namespace."""
+
+from deletionguard.api.record import Record
+from deletionguard.api.resources import NAMESPACE, Obj
+from deletionguard.plugin import actions, objects, words
+from deletionguard.plugin.objects import Target
+from deletionguard.plugin.records import Records, happened_at
+from deletionguard.plugin.terminal import confirm, note
+from deletionguard.plugin.waiting import Waiter
+
+
+def _holds_anything(record: Record) -> bool:
+    return record.holds_data or record.status.manifest is not None
+
+
+def _describe(record: Record) -> str:
+    what = words.saved(record) or (["data"] if record.holds_data else [])
+    what += ["manifest"] if record.status.manifest else []
+    spelled = objects.spell_ref(record.spec.target)
+    return f"{spelled}, deleted {words.ago(happened_at(record))}: {', '.join(what)}"
+
+
+async def purge(
+    records: Records, target: Target, uid: str | None, reason: str | None, waiter: Waiter, yes: bool
+) -> Obj:
+    known = await records.ever_in(target.home)
+    if target.resource == NAMESPACE:
+        reached = [each for each in known if uid in (None, each.spec.namespace_uid)]
+    else:
+        reached = [e for e in known if target.names(e.spec.target) and uid in (None, e.spec.target.uid)]
+    claims = {e.spec.target.name for e in known if e.holds_data and any(map(target.names, e.spec.workloads))}
+    if claims:
+        note(f"Its claims have records of their own, which this leaves: {words.some(sorted(claims))}")
+    if not reached:
+        raise await records.missing(
+            f"there is no record of {target.located}{f' with uid {uid}' if uid else ''}"
+        )
+    holding = [each for each in reached if _holds_anything(each)]
+    if not holding:
+        message = "nothing of it is saved any more"
+        return {
+            "object": str(target),
+            "namespace": target.namespace,
+            "phase": "Succeeded",
+            "message": message,
+        }
+    drafted = await actions.draft(records.client, "Purge", target, uid=uid, records=holding, reason=reason)
+    note("This erases:")
+    for record in holding:
+        note(f"  {_describe(record)}")
+    confirm("It cannot be undone. Erase?", yes)
+    return (await actions.carry_out(records.client, drafted, waiter)).summary()

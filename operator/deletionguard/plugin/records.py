@@ -1,0 +1,85 @@
+"""Reads DeletionRecords: the copies in a namespace, and the vault's when they are needed and allowed."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from deletionguard.api import names
+from deletionguard.api.record import Record
+from deletionguard.api.resources import NAMESPACE, RECORD
+from deletionguard.kube.client import ApiError, Client
+from deletionguard.plugin import objects
+from deletionguard.plugin.errors import Code, Problem
+from deletionguard.plugin.objects import Target
+
+
+def home_of(record: Record) -> str | None:
+    target = record.spec.target
+    return target.name if target.group_kind == ("", NAMESPACE.kind) else target.namespace
+
+
+def happened_at(record: Record) -> datetime:
+    return record.status.released_at or record.spec.last_attempt.at
+
+
+class Records:
+    """Lists are oldest first."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self._vault_allowed: bool | None = None
+
+    async def vault_allowed(self) -> bool:
+        if self._vault_allowed is None:
+            self._vault_allowed = await self.client.can("list", RECORD, names.VAULT)
+        return self._vault_allowed
+
+    async def _list(self, namespace: str | None) -> list[Record]:
+        try:
+            items = await self.client.list(RECORD, namespace)
+        except ApiError as error:
+            if error.status == 404:
+                raise Problem("DeletionGuard is not installed in this cluster", Code.NOT_FOUND) from None
+            raise
+        return sorted(map(Record.parse, items), key=happened_at)
+
+    async def everywhere(self) -> list[Record]:
+        return await self._list(names.VAULT)
+
+    async def copies(self, namespace: str) -> list[Record]:
+        return await self._list(namespace)
+
+    async def ever_in(self, namespace: str | None) -> list[Record]:
+        """With vault rights, also the records of earlier namespaces of that name."""
+        if namespace and not await self.vault_allowed():
+            return await self.copies(namespace)
+        return [each for each in await self.everywhere() if home_of(each) == namespace]
+
+    async def ever_of(self, target: Target) -> list[Record]:
+        return [each for each in await self.ever_in(target.home) if target.names(each.spec.target)]
+
+    async def get(self, target: Target, uid: str) -> Record | None:
+        """One object's record, if there is one and we may read it."""
+        name = names.record_name(target.resource.kind, target.name, uid)
+        found = None
+        if target.home:
+            found = await objects.if_allowed(self.client.get(RECORD, target.home, name))
+        if found is None and await self.vault_allowed():
+            found = await self.client.get(RECORD, names.VAULT, name)
+        return Record.parse(found) if found else None
+
+    async def resolve(self, words: Sequence[str], namespace: str) -> Target:
+        """The object that the words name, even if its CRD has gone."""
+        kind, name = objects.split(words)
+        resource = await objects.served_kind(self.client, kind)
+        if resource is None:
+            known = await (self.everywhere() if await self.vault_allowed() else self.copies(namespace))
+            refs = [ref for each in reversed(known) for ref in (each.spec.target, *each.spec.workloads)]
+            resource = objects.recorded_kind(kind, sorted(refs, key=lambda ref: ref.name != name))
+        if resource is None:
+            raise Problem(f"neither the cluster nor the records know a kind called {kind!r}", Code.NOT_FOUND)
+        return Target(resource, namespace if resource.namespaced else None, name)
+
+    async def missing(self, message: str) -> Problem:
+        if not await self.vault_allowed():
+            message += ". What came from a namespace that was deleted is visible only with vault rights"
+        return Problem(message, Code.NOT_FOUND)

@@ -1,0 +1,158 @@
+"""`release`: takes our finalizers off, with no help from the operator.
+
+Nothing is saved on the way. The one precaution is for a Terminating claim, whose volume would be erased
+the moment that it goes: the volume is set to Retain first.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from deletionguard.api import names
+from deletionguard.api.resources import CLAIM, CRD, NAMESPACE, VOLUME, Obj, Resource
+from deletionguard.kube import discovery
+from deletionguard.kube.client import ApiError, Client
+from deletionguard.plugin import objects
+from deletionguard.plugin.errors import Problem
+from deletionguard.plugin.objects import Target
+from deletionguard.plugin.records import Records
+
+_AT_ONCE = 16
+_CONFLICT_TRIES = 8
+# Claims first, while their volumes are still protected; containers after what they contain.
+_ORDER = {CLAIM: 0, VOLUME: 2, CRD: 2, NAMESPACE: 3}
+
+
+@dataclass(frozen=True)
+class Held:
+    target: Target
+    obj: Obj
+
+
+@dataclass
+class Search:
+    held: list[Held] = field(default_factory=list)
+    unread: dict[str, str] = field(default_factory=dict)  # Kinds that could not be listed, and why.
+
+
+@dataclass
+class Outcome:
+    released: list[str] = field(default_factory=list)
+    failed: dict[str, str] = field(default_factory=dict)
+    unread: dict[str, str] = field(default_factory=dict)
+    kept_volumes: list[str] = field(default_factory=list)
+
+
+def _has_reason(obj: Obj) -> bool:
+    return names.OVERRIDE_REASON in (obj["metadata"].get("annotations") or {})
+
+
+def needs_release(obj: Obj) -> bool:
+    """An annotation alone is what an interrupted release leaves."""
+    return objects.is_protected(obj) or _has_reason(obj)
+
+
+async def search(client: Client, namespace: str | None, kinds: Sequence[Resource] | None = None) -> Search:
+    """Everything that we hold, in one namespace or in the cluster. By default, of every kind."""
+    found, limit = Search(), asyncio.Semaphore(_AT_ONCE)
+    if kinds is None:
+        served, found.unread = await discovery.everything(client)
+        kinds = [
+            each.resource
+            for each in served
+            if {"list", "patch"} <= each.verbs and (each.resource.namespaced or not namespace)
+        ]
+
+    async def look(resource: Resource) -> None:
+        try:
+            async with limit:
+                async for page in client.pages(resource, namespace, metadata_only=True):
+                    found.held += [Held(Target.of(resource, e), e) for e in page["items"] if needs_release(e)]
+        except ApiError as error:
+            if error.status != 404:
+                found.unread[resource.qualified] = error.message
+
+    await asyncio.gather(*map(look, kinds))
+    found.held.sort(key=lambda each: (each.target.namespace or "", str(each.target)))
+    return found
+
+
+async def volume_of(client: Client, claim: Obj) -> Obj | None:
+    """The claim's volume, if we may read it and it has not been moved to another claim."""
+    name = claim["spec"].get("volumeName")
+    volume = await objects.if_allowed(client.get(VOLUME, None, name)) if name else None
+    return (
+        volume if volume and volume["spec"].get("claimRef", {}).get("uid") == objects.uid_of(claim) else None
+    )
+
+
+async def _keep_volume(client: Client, target: Target, claim: Obj) -> str | None:
+    """Returns the volume's name if its policy had to be changed."""
+    if await client.can("patch", VOLUME):
+        volume = await volume_of(client, claim)
+        if volume is None or volume["spec"]["persistentVolumeReclaimPolicy"] == "Retain":
+            return None
+        await client.change(VOLUME, volume, {"spec": {"persistentVolumeReclaimPolicy": "Retain"}})
+        return str(volume["metadata"]["name"])
+    record = await Records(client).get(target, objects.uid_of(claim))
+    moving = record and record.status.volume and record.status.volume.state == "Moving"
+    # A claim turns Lost when its volume has been handed to the vault's claim, which comes after Retain.
+    if moving and claim.get("status", {}).get("phase") != "Lost":
+        raise Problem(
+            "its volume is half-way to the vault and could be erased if the claim went now. "
+            "Someone who may patch PersistentVolumes can release it safely"
+        )
+    return None
+
+
+async def _strip(client: Client, held: Held, reason: str, outcome: Outcome) -> None:
+    target = held.target
+    live = await target.get(client)
+    if live is None or objects.uid_of(live) != objects.uid_of(held.obj):
+        return
+    if objects.is_protected(live):
+        risky = target.resource == CLAIM and objects.is_terminating(live)
+        if risky and (kept := await _keep_volume(client, target, live)):
+            outcome.kept_volumes.append(kept)
+        # The policy wants to see the annotation change.
+        stale = (live["metadata"].get("annotations") or {}).get(names.OVERRIDE_REASON) == reason
+        changes = {
+            "finalizers": [each for each in objects.finalizers(live) if not names.is_ours(each)],
+            "annotations": {names.OVERRIDE_REASON: f"{reason} (again)" if stale else reason},
+        }
+        await client.change(target.resource, live, {"metadata": changes})
+    erase = {"metadata": {"annotations": {names.OVERRIDE_REASON: None}}}
+    await client.patch(target.resource, target.namespace, target.name, erase, metadata_only=True)
+
+
+async def _release_one(client: Client, held: Held, reason: str, outcome: Outcome) -> None:
+    for tries_left in reversed(range(_CONFLICT_TRIES)):
+        try:
+            await _strip(client, held, reason, outcome)
+        except (ApiError, Problem) as error:
+            status = error.status if isinstance(error, ApiError) else None
+            if status == 409 and tries_left:
+                continue
+            if status != 404:
+                outcome.failed[held.target.located] = str(error)
+                return
+        outcome.released.append(held.target.located)
+        return
+
+
+async def release(client: Client, found: Search, reason: str) -> Outcome:
+    """One object's failure does not stop the others."""
+    outcome, limit = Outcome(unread=found.unread), asyncio.Semaphore(_AT_ONCE)
+
+    async def one(held: Held) -> None:
+        async with limit:
+            await _release_one(client, held, reason, outcome)
+
+    for rank in range(max(_ORDER.values()) + 1):
+        await asyncio.gather(*(one(e) for e in found.held if _ORDER.get(e.target.resource, 1) == rank))
+    return outcome
+
+
+async def release_everything(client: Client, reason: str) -> Outcome:
+    """The sweep of an uninstall. It asks nothing and prints nothing."""
+    return await release(client, await search(client, None), reason)

@@ -1,0 +1,150 @@
+"""What a `release` takes in, and what the user is told before and after it."""
+
+from deletionguard.api.resources import ACTION, CLAIM, CRD, NAMESPACE, VOLUME, Obj, Resource
+from deletionguard.kube.client import Client
+from deletionguard.plugin import objects, release, words
+from deletionguard.plugin.delete import present
+from deletionguard.plugin.errors import Code, Problem
+from deletionguard.plugin.objects import Target
+from deletionguard.plugin.records import Records
+from deletionguard.plugin.release import Held, Outcome, Search
+from deletionguard.plugin.status import operator_running
+from deletionguard.plugin.terminal import confirm, note, say, warn
+
+_LINES = 30
+
+
+def _instances(crd: Obj) -> list[Resource]:
+    spec = crd["spec"]
+    kind, plural, namespaced = spec["names"]["kind"], spec["names"]["plural"], spec["scope"] == "Namespaced"
+    served = [each["name"] for each in spec["versions"] if each["served"]]
+    return [Resource(f"{spec['group']}/{version}", kind, plural, namespaced) for version in served[:1]]
+
+
+async def _add_marked(client: Client, found: Search, resource: Resource, obj: Obj | None) -> None:
+    """A container that has no guard of its own, if we may clear its marker."""
+    if obj is None or not objects.is_protected(obj) or objects.guards_on(obj):
+        return
+    if await client.can("patch", resource) and await client.can("override", ACTION):
+        found.held.append(Held(Target.of(resource, obj), obj))
+
+
+async def _add_volumes(client: Client, found: Search) -> None:
+    """A marker left on a claim's volume would keep the PersistentVolume after the claim has gone."""
+    for held in [each for each in found.held if each.target.resource == CLAIM]:
+        if claim := await held.target.get(client):
+            await _add_marked(client, found, VOLUME, await release.volume_of(client, claim))
+
+
+async def _for_object(records: Records, target: Target) -> Search:
+    """A Namespace or a CRD brings its contents, which would otherwise hold it up."""
+    client, live = records.client, await present(records, target)
+    found = Search()
+    if target.resource == NAMESPACE:
+        found = await release.search(client, target.name)
+    elif target.resource == CRD:
+        found = await release.search(client, None, _instances(live))
+    if release.needs_release(live):
+        found.held.append(Held(target, live))
+    await _add_volumes(client, found)
+    return found
+
+
+async def _for_all(client: Client, namespace: str | None) -> Search:
+    found = await release.search(client, namespace)
+    if namespace:
+        await _add_volumes(client, found)
+        await _add_marked(
+            client, found, NAMESPACE, await objects.if_allowed(client.get(NAMESPACE, None, namespace))
+        )
+    return found
+
+
+async def _consequence(records: Records, held: Held, may_keep_volumes: bool) -> str:
+    if not objects.is_terminating(held.obj):
+        return "stays, and can then be deleted with nothing saved"
+    if held.target.resource != CLAIM:
+        return "is Terminating and goes, without waiting for its gates"
+    record = await records.get(held.target, objects.uid_of(held.obj))
+    if record and words.saved(record):
+        return f"is Terminating and goes. Saved so far: {', '.join(words.saved(record))}"
+    if may_keep_volumes:
+        return "is Terminating and goes with NO snapshot. Its volume is set to Retain and left behind"
+    return (
+        "is Terminating and goes with NOTHING SAVED. Its DATA IS ERASED unless its volume's policy is Retain"
+    )
+
+
+async def _check_rights(client: Client, namespace: str | None) -> None:
+    if not await client.can("override", ACTION, namespace):
+        where = f"in {namespace}" if namespace else "cluster-wide (a tenant can use --all -n NAMESPACE)"
+        raise Problem(f"you need the verb `override` on deletionactions {where}, and lack it", Code.FORBIDDEN)
+
+
+async def _ask(records: Records, found: Search, scope: str, yes: bool) -> None:
+    may_keep_volumes = await records.client.can("patch", VOLUME)
+    going = [each for each in found.held if objects.is_terminating(each.obj)]
+    staying = [each for each in found.held if not objects.is_terminating(each.obj)]
+    for held in going + staying[:_LINES]:
+        note(f"{held.target.located} {await _consequence(records, held, may_keep_volumes)}")
+    if len(staying) > _LINES:
+        note(f"... and {len(staying) - _LINES} more that stay")
+    confirm(f"Take DeletionGuard's protection off {words.count(len(found.held), 'object')}{scope}?", yes)
+
+
+async def _afterword(client: Client, found: Search) -> None:
+    if not any(objects.guards_on(e.obj) and not objects.is_terminating(e.obj) for e in found.held):
+        return
+    when = (
+        "The operator is running, and" if await operator_running(client) else "Whenever the operator runs, it"
+    )
+    note(f"{when} protects again what a guard still names. To end that, set the guard's mode to Disabled.")
+
+
+async def _go(records: Records, found: Search, scope: str, reason: str, yes: bool) -> Outcome:
+    if found.held:
+        await _ask(records, found, scope, yes)
+    outcome = await release.release(records.client, found, reason)
+    if outcome.released:
+        await _afterword(records.client, found)
+    return outcome
+
+
+async def release_object(records: Records, target: Target, reason: str, yes: bool) -> Outcome:
+    await _check_rights(records.client, target.namespace)
+    return await _go(records, await _for_object(records, target), "", reason, yes)
+
+
+async def release_all(records: Records, namespace: str | None, reason: str, yes: bool) -> Outcome:
+    await _check_rights(records.client, namespace)
+    scope = f" of namespace {namespace}" if namespace else " in the WHOLE CLUSTER"
+    return await _go(records, await _for_all(records.client, namespace), scope, reason, yes)
+
+
+def summary(outcome: Outcome) -> Obj:
+    return {
+        "released": outcome.released,
+        "failed": outcome.failed,
+        "unread": outcome.unread,
+        "keptVolumes": outcome.kept_volumes,
+    }
+
+
+def show(outcome: Outcome) -> None:
+    for name in outcome.released:
+        say(f"{name} released")
+    for name in outcome.kept_volumes:
+        patch = '{"spec":{"persistentVolumeReclaimPolicy":"Delete"}}'
+        say(f"pv/{name} is now Retain and keeps its data. To erase it: kubectl patch pv {name} -p '{patch}'")
+    if not outcome.released and not outcome.failed:
+        say("Nothing to release: no DeletionGuard finalizer was found.")
+
+
+def complain(outcome: Outcome) -> None:
+    if outcome.unread:
+        kinds = words.some(sorted(outcome.unread), 5)
+        warn(f"{words.count(len(outcome.unread), 'kind')} could not be listed and may still be held: {kinds}")
+    for name, why in outcome.failed.items():
+        note(f"{name} was not released: {why}", "bad")
+    if outcome.failed:
+        raise Problem(f"{words.count(len(outcome.failed), 'object')} could not be released")

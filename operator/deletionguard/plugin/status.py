@@ -1,0 +1,165 @@
+"""`status`: what is guarded in a namespace or a cluster, and which deletions are waiting."""
+
+import asyncio
+from datetime import datetime, timedelta
+
+from deletionguard.api.base import Selection
+from deletionguard.api.names import OPERATOR
+from deletionguard.api.resources import (
+    CLAIM,
+    CLUSTER_GUARD,
+    DEPLOYMENT,
+    GUARD,
+    LEASE,
+    STATEFUL_SET,
+    Obj,
+    Resource,
+)
+from deletionguard.kube.client import ApiError, Client
+from deletionguard.plugin import objects, words
+from deletionguard.plugin.objects import Target
+from deletionguard.plugin.records import Records
+from deletionguard.plugin.terminal import say, table, warn
+
+_ROWS = 50
+_CLOCK_SKEW = timedelta(seconds=15)
+OPERATOR_DOWN = "the operator is not running: no gate runs and nothing guarded can go, except by `release`"
+
+
+async def operator_running(client: Client) -> bool | None:
+    """By its Lease. None if we may not look."""
+    leases = await objects.if_allowed(client.list(LEASE, fields=f"metadata.name={OPERATOR}"))
+    if leases is None:
+        return None
+    return any(
+        datetime.fromisoformat(spec["renewTime"]) + timedelta(seconds=spec.get("leaseDurationSeconds", 0))
+        > words.now() - _CLOCK_SKEW
+        for spec in (each["spec"] for each in leases)
+        if spec.get("holderIdentity") and spec.get("renewTime")
+    )
+
+
+def _guard_summary(guard: Obj) -> Obj:
+    meta, status = guard["metadata"], guard.get("status", {})
+    conditions = {each["type"]: each for each in status.get("conditions", ())}
+    bad = (("Ready", "False"), ("Degraded", "True"), ("TargetsFound", "False"))
+    problems = [conditions[kind]["message"] for kind, value in bad if _is(conditions, kind, value)]
+    return {
+        "name": meta["name"] if meta.get("namespace") else f"cluster/{meta['name']}",
+        "namespace": meta.get("namespace"),
+        "mode": guard["spec"].get("mode", "Enforce"),
+        "protected": status.get("protected", 0),
+        "pending": status.get("pending", 0),
+        "ready": _is(conditions, "Ready", "True"),
+        "degraded": _is(conditions, "Degraded", "True"),
+        "problems": list(dict.fromkeys(problems)),
+    }
+
+
+def _is(conditions: Obj, kind: str, value: str) -> bool:
+    return bool(conditions.get(kind, {}).get("status") == value)
+
+
+async def _guarded_kinds(client: Client, guards: list[Obj]) -> set[Resource]:
+    """Those that guards name, and the usual ones, whose guard may have gone or be hidden from us."""
+    kinds = {(each.group, each.kind): each for each in (CLAIM, STATEFUL_SET, DEPLOYMENT)}
+    for target in (Selection(**each) for guard in guards for each in guard["spec"]["targets"]):
+        if target.group_kind not in kinds:
+            try:
+                resource = await objects.resource_of(client, target.api_version, target.kind)
+            except ApiError:
+                continue  # An API that is unavailable. The guard's own status says so.
+            if resource:
+                kinds[target.group_kind] = resource
+    return set(kinds.values())
+
+
+async def _guarded(client: Client, resource: Resource, namespace: str | None) -> list[Obj]:
+    if namespace and not resource.namespaced:
+        return []
+    found = await objects.if_allowed(client.list(resource, namespace, metadata_only=True))
+    return [
+        {
+            "object": str(Target.of(resource, each)),
+            "namespace": each["metadata"].get("namespace"),
+            "guards": objects.guards_on(each),
+            "terminating": objects.is_terminating(each),
+        }
+        for each in found or ()
+        if objects.guards_on(each)
+    ]
+
+
+async def overview(records: Records, namespace: str | None) -> Obj:
+    """No namespace means all."""
+    client = records.client
+    known = await (records.copies(namespace) if namespace else records.everywhere())
+    if namespace and not known:  # The copies go with their namespace.
+        known = await records.ever_in(namespace)
+    guards = await client.list(GUARD, namespace)
+    guards += await objects.if_allowed(client.list(CLUSTER_GUARD)) or []
+    kinds = await _guarded_kinds(client, guards)
+    guarded = await asyncio.gather(*(_guarded(client, kind, namespace) for kind in kinds))
+    return {
+        "namespace": namespace,
+        "operatorRunning": await operator_running(client),
+        "guards": [_guard_summary(each) for each in guards],
+        "guarded": sorted(
+            (each for kind in guarded for each in kind),
+            key=lambda each: (each["namespace"] or "", each["object"]),
+        ),
+        "waiting": [
+            {
+                "object": objects.spell_ref(each.spec.target),
+                "namespace": each.spec.target.namespace,
+                "phase": each.status.phase,
+                "message": each.status.message,
+            }
+            for each in known
+            if each.is_open
+        ],
+        "restorable": sum(len(each.restorable_claims()) for each in known),
+    }
+
+
+def _section(report: Obj, header: list[str], items: list[Obj], rows: list[list[object]]) -> None:
+    if not items:
+        return
+    if report["namespace"] is None:
+        header = ["NAMESPACE", *header]
+        rows = [[item["namespace"] or "-", *row] for item, row in zip(items, rows, strict=True)]
+    table(header, rows[:_ROWS])
+    if len(rows) > _ROWS:
+        say(f"... and {len(rows) - _ROWS} more; -o json lists all")
+    say()
+
+
+def show(report: Obj) -> None:
+    guards, guarded, waiting = report["guards"], report["guarded"], report["waiting"]
+    if report["operatorRunning"] is False:
+        warn(OPERATOR_DOWN)
+    rows = [
+        [*(each[key] for key in ("name", "mode", "protected", "pending", "ready")), _problems(each)]
+        for each in guards
+    ]
+    _section(report, ["GUARD", "MODE", "PROTECTED", "PENDING", "READY", "PROBLEM"], guards, rows)
+    rows = [
+        [each["object"], ", ".join(each["guards"]), "Terminating" if each["terminating"] else "Live"]
+        for each in guarded
+    ]
+    _section(report, ["GUARDED", "BY", "STATE"], guarded, rows)
+    rows = [[each["object"], each["phase"], each["message"]] for each in waiting]
+    _section(report, ["WAITING", "PHASE", "MESSAGE"], waiting, rows)
+    namespace = report["namespace"]
+    if not guards and not guarded:
+        say(f"Nothing is guarded in {f'namespace {namespace}' if namespace else 'this cluster'}.")
+    if not waiting:
+        say("No deletion is waiting.")
+    if report["restorable"]:
+        scope = f"-n {namespace}" if namespace else "-A"
+        claims = words.count(report["restorable"], "saved claim")
+        say(f"{claims} can be restored: kubectl deletionguard history {scope}")
+
+
+def _problems(guard: Obj) -> str:
+    return "; ".join(guard["problems"]) or "-"

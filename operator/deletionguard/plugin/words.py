@@ -1,0 +1,72 @@
+"""Times, sizes and records, in words."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from deletionguard.api import duration
+from deletionguard.api.base import stamp
+from deletionguard.api.record import GateResult, Record
+from deletionguard.plugin.errors import Code, Problem
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def ago(time: datetime) -> str:
+    return f"{duration.brief(now() - time)} ago"
+
+
+def until(time: datetime | None) -> str:
+    return f" until {stamp(time)}" if time else ""
+
+
+def moment(text: str) -> datetime:
+    """`2h` before now, or a date and time, which is local unless it names its zone."""
+    try:
+        return now() - duration.parse(text)
+    except ValueError:
+        try:
+            return datetime.fromisoformat(text).astimezone(UTC)
+        except (ValueError, OverflowError):
+            raise Problem(f"{text!r} is not a time: write 2h or 2026-01-31T09:00:00Z", Code.USAGE) from None
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def some(items: Sequence[str], limit: int = 10) -> str:
+    more = f" and {len(items) - limit} more" if len(items) > limit else ""
+    return ", ".join(items[:limit]) + more
+
+
+def gate_name(gate: GateResult) -> str:
+    return f"{gate.guard}/{gate.name}" if gate.guard else gate.name
+
+
+def saved(record: Record) -> list[str]:
+    """The data that can be restored."""
+    status = record.status
+    if status.purged:
+        return []
+    parts = [
+        f"snapshot{'' if each.final else f' of pvc/{each.claim.name}'}{until(each.expires_at)}"
+        for each in status.snapshots
+        if each.state == "Ready"
+    ]
+    if status.volume and status.volume.available:
+        parts.append(f"volume{until(status.volume.expires_at)}")
+    return parts
+
+
+def remains(record: Record) -> str:
+    """What is left of the object, for a table."""
+    if record.status.purged:
+        return f"purged by {record.status.purged.by.username}"
+    parts = saved(record)
+    if any(each.state in ("Done", "AwaitingPod") for each in record.status.restores):
+        parts.append("restored")
+    if record.status.manifest:
+        parts.append("manifest")
+    return ", ".join(parts) or "-"
