@@ -10,7 +10,10 @@ from typing import Annotated
 import typer
 
 from deletionguard.cli import deletion, look, release, undo
+from deletionguard.cli.audit import audit
 from deletionguard.cli.options import verb_first
+from deletionguard.cli.sandbox import app as sandbox
+from deletionguard.cli.plan import plan
 from deletionguard.cli.uninstall import uninstall
 
 app = typer.Typer(
@@ -33,6 +36,9 @@ app.command()(deletion.retry)
 app.command()(deletion.override)
 app.command()(undo.purge)
 app.command()(release.release)
+app.add_typer(sandbox, name="sandbox")
+app.command()(audit)
+app.command()(plan)
 
 
 def _show_version(asked: bool) -> None:

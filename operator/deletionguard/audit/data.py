@@ -1,0 +1,205 @@
+"""What would be lost with an object."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from deletionguard.api import names
+from deletionguard.api.storage import to_bytes
+from deletionguard.audit import objects, workloads
+from deletionguard.audit.inventory import Inventory, defines
+from deletionguard.audit.objects import Item, dig, text, words
+from deletionguard.audit.phrase import Phrase, counted, some
+
+CROSSPLANE_FIELDS = (
+    *("compositionRef", "compositionSelector", "compositeDeletePolicy", "crossplane", "resourceRefs"),
+    *("forProvider", "deletionPolicy", "managementPolicies", "claimRef"),
+)
+_COMPOSITION_FIELDS = CROSSPLANE_FIELDS[:5]
+_MANAGED_FINALIZER = "finalizer.managedresource.crossplane.io"
+_COMPOSING_FINALIZERS = {"finalizer.apiextensions.crossplane.io", "composite.apiextensions.crossplane.io"}
+_STORAGE_FIELDS = frozenset(
+    {
+        *("volumeClaimTemplate", "volumeClaimTemplates", "dataVolumeClaimSpec", "dataVolumeTemplates"),
+        *("pvcTemplate", "volumeSpec", "storageClass", "storageClassName", "storageSize"),
+    }
+)
+_STORAGE_SECTIONS = frozenset({"storage", "persistence", "volume"})
+_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+_CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
+# Their finalizers belong to the deletion machinery, which other rules follow.
+_TOOL_GROUPS = ("argoproj.io", "toolkit.fluxcd.io", "snapshot.storage.k8s.io", names.GROUP)
+
+
+@dataclass(frozen=True)
+class Stake:
+    rule: str
+    what: Phrase
+    claims: list[Item] = field(default_factory=list)  # If any, the object is safe when they are.
+    size: int = 0
+    on_volumes: bool = False  # Whether a snapshot can save it.
+
+
+class Data:
+    def __init__(self, inventory: Inventory) -> None:
+        self._inventory = inventory
+        classes = inventory.of_kind(objects.STORAGE_CLASS)
+        self._default_classes = [each for each in classes if each.annotations.get(_DEFAULT_CLASS) == "true"]
+
+    def stake(self, item: Item) -> Stake | None:
+        if item.kind == objects.CLAIM:
+            return self._claim(item)
+        if item.kind == objects.STATEFUL_SET:
+            return self._stateful_set(item)
+        if item.kind == objects.CRD:
+            return self._crd(item)
+        if objects.is_custom(item.key.group) and not item.key.group.endswith(_TOOL_GROUPS):
+            return self._crossplane(item) if self.is_crossplane(item) else self._custom(item)
+        return None
+
+    def reclaim(self, claim: Item) -> tuple[bool, Phrase]:
+        """Whether the volume is erased with the claim, and what says so. Unknown counts as yes."""
+        if volume := self._inventory.volume_of(claim):
+            policy = text(volume.spec, "persistentVolumeReclaimPolicy") or "Retain"
+            return policy != "Retain", Phrase("volume {} has reclaim policy {}", volume.key.name, policy)
+        storage_class = self._class_of(claim)
+        bound_by_hand = text(claim.spec, "volumeName") and not self._inventory.context.live
+        if storage_class and not bound_by_hand:
+            policy = text(storage_class.body, "reclaimPolicy") or "Delete"
+            return policy != "Retain", Phrase(
+                "class {} has reclaim policy {}", storage_class.key.name, policy
+            )
+        return True, Phrase("reclaim policy not seen, so taken as Delete")
+
+    def _class_of(self, claim: Item) -> Item | None:
+        name = claim.annotations.get(_CLASS_ANNOTATION, dig(claim.spec, "storageClassName"))
+        if name is None and len(self._default_classes) == 1:
+            return self._default_classes[0]
+        return self._inventory.get(objects.STORAGE_CLASS, "", text(name))
+
+    def _claim(self, claim: Item) -> Stake | None:
+        erased, why = self.reclaim(claim)
+        ephemeral = any(text(owner, "kind") == "Pod" for owner in claim.owner_references)
+        if not erased or ephemeral:
+            return None
+        size = _size(claim)
+        what = Phrase("{} ({})", Phrase("a volume of {}", size) if size else Phrase("a volume"), why)
+        return Stake("claim", what, size=_bytes(size), on_volumes=True)
+
+    def _at_stake(self, items: list[Item]) -> list[Item]:
+        return [item for item in items if item.kind == objects.CLAIM and self._claim(item)]
+
+    def _stateful_set(self, item: Item) -> Stake | None:
+        made = self._inventory.claims_from_templates(item)
+        claims = self._at_stake(made)
+        policies = [f"{when}: Delete" for when in workloads.RETENTION if workloads.deletes(item, when)]
+        if not claims and (made or not workloads.templates(item)):
+            return None
+        what = _claims(claims) if claims else Phrase("the claims that it will make")
+        if policies:
+            what = Phrase("{}, which it deletes itself ({})", what, some(policies))
+        elif not any(claim.implied for claim in claims):
+            return None
+        rule = "statefulset-deletes-claims" if policies else "statefulset-claims"
+        return Stake(rule, what, claims, _total(claims), on_volumes=True)
+
+    def _crd(self, crd: Item) -> Stake:
+        kind, context = defines(crd), self._inventory.context
+        if kind in context.instance_counts:
+            count = Phrase("{} in the cluster", counted(context.instance_counts[kind], "instance"))
+        elif context.live:
+            count = Phrase("they could not be counted")
+        else:
+            count = Phrase("{} in these manifests", counted(len(self._inventory.of_kind(kind)), "instance"))
+        return Stake(
+            "crd", Phrase("every {} ({})", kind[1], count), size=context.instance_counts.get(kind, 0)
+        )
+
+    def _is_managed(self, item: Item) -> bool:
+        return (
+            dig(item.spec, "forProvider") is not None
+            or _MANAGED_FINALIZER in item.finalizers
+            or {"crossplane", "managed"} <= set(self._inventory.categories(item))
+        )
+
+    def is_crossplane(self, item: Item) -> bool:
+        return (
+            self._is_managed(item)
+            or item.kind in self._inventory.composed_kinds
+            or any(dig(item.spec, name) is not None for name in _COMPOSITION_FIELDS)
+            or not _COMPOSING_FINALIZERS.isdisjoint(item.finalizers)
+            or not {"claim", "composite"}.isdisjoint(self._inventory.categories(item))
+        )
+
+    def is_composed(self, item: Item) -> bool:
+        """Whether Crossplane made it for a claim or a composite that was read too."""
+        claim = self._inventory.referred(dig(item.spec, "claimRef"), "")
+        parents = [*self._inventory.owners(item), *([claim] if claim else [])]
+        return any(self.is_crossplane(parent) for parent in parents)
+
+    def _crossplane(self, item: Item) -> Stake | None:
+        if not self._is_managed(item):
+            return Stake("crossplane-claim", Phrase("the external resources that Crossplane composed for it"))
+        if deletes_externally(item):
+            return Stake("crossplane-managed", Phrase("the external resource that Crossplane manages for it"))
+        return None
+
+    def _custom(self, item: Item) -> Stake | None:
+        if claims := self._at_stake(self._inventory.descendants(item)):
+            return Stake(
+                "owns-claims", Phrase("{}, which it owns", _claims(claims)), claims, _total(claims), True
+            )
+        if not self._inventory.context.live and (found := _storage_field(item.spec, "spec", 6)):
+            what = Phrase("the volumes that it seems to ask for in {}", found)
+            return Stake("asks-for-storage", what, on_volumes=True)
+        if finalizers := foreign_finalizers(item):
+            return Stake("finalizer", Phrase("whatever its controller cleans up ({})", some(finalizers)))
+        return None
+
+
+def deletes_externally(managed: Item) -> bool:
+    """Crossplane obeys whichever of its two policies is not at its default."""
+    actions = words(managed.spec, "managementPolicies")
+    if actions and "*" not in actions:
+        return "Delete" in actions
+    return "Delete" in actions or text(managed.spec, "deletionPolicy") != "Orphan"
+
+
+def foreign_finalizers(item: Item) -> list[str]:
+    built_in = ("foregroundDeletion", "orphan")
+    return [each for each in item.finalizers if each not in built_in and not names.is_ours(each)]
+
+
+def _storage_field(value: Any, path: str, depth: int) -> str:
+    """A file cannot show what a custom resource will own; the names of its fields are the best sign."""
+    if depth == 0 or not isinstance(value, dict | list):
+        return ""
+    for name, inner in value.items() if isinstance(value, dict) else (("", each) for each in value):
+        here = f"{path}.{name}" if name else f"{path}[]"
+        sized = (name in _STORAGE_SECTIONS and text(inner, "size")) or (name == "storage" and text(inner))
+        if inner and (name in _STORAGE_FIELDS or sized):
+            return here
+        if found := _storage_field(inner, here, depth - 1):
+            return found
+    return ""
+
+
+def _size(claim: Item) -> str:
+    return text(claim.body, "status", "capacity", "storage") or text(
+        claim.spec, "resources", "requests", "storage"
+    )
+
+
+def _bytes(size: str) -> int:
+    """Only for sorting, and a file's size has not been validated: nonsense sorts last."""
+    try:
+        return to_bytes(size) if len(size) < 24 and "e" not in size.lower().removesuffix("ei") else 0
+    except (ValueError, ArithmeticError):
+        return 0
+
+
+def _total(claims: list[Item]) -> int:
+    return sum(_bytes(_size(claim)) for claim in claims)
+
+
+def _claims(claims: list[Item]) -> Phrase:
+    return Phrase("{} ({})", counted(len(claims), "claim"), some([claim.key.name for claim in claims], 3))

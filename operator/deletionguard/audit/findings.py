@@ -1,0 +1,44 @@
+"""What an audit reports."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from deletionguard.audit.objects import Item, Key
+from deletionguard.audit.routes import Route
+
+
+class Severity(StrEnum):
+    CRITICAL = "critical"  # It is being deleted now.
+    HIGH = "high"  # A prune, an uninstall or a scale-down loses it.
+    MEDIUM = "medium"  # Only kubectl does.
+    LOW = "low"  # Little is at stake, or something else protects it too.
+
+    @property
+    def rank(self) -> int:
+        return list(Severity).index(self)
+
+
+@dataclass
+class Finding:
+    rule: str
+    severity: Severity
+    key: Key
+    summary: str
+    fix: str
+    where: str = ""
+    routes: list[Route] = field(default_factory=list)
+    protection: list[str] = field(default_factory=list)
+    details: list[str] = field(default_factory=list)
+    size: int = 0
+    guard_target: Item | None = None  # A guard on this clears the finding.
+
+    @property
+    def order(self) -> tuple[int, bool, int, Key, str]:
+        by_merge = any(route.automatic and not route.stopped_by for route in self.routes)
+        return self.severity.rank, not by_merge, -self.size, self.key, self.rule
+
+
+@dataclass(frozen=True)
+class Protected:
+    key: Key
+    by: list[str]

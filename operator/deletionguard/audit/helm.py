@@ -1,0 +1,83 @@
+"""Helm's stored releases, and which of a chart's files an uninstall deletes."""
+
+import base64
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from deletionguard.audit import manifests
+from deletionguard.audit.documents import Unreadable
+from deletionguard.audit.objects import Item, Key, entries, text, words
+
+MAX_RELEASE_BYTES = 64 * 2**20
+POLICY = "helm.sh/resource-policy"
+RELEASE_NAME = "meta.helm.sh/release-name"
+RELEASE_NAMESPACE = "meta.helm.sh/release-namespace"
+
+
+@dataclass(eq=False)
+class Release:
+    namespace: str
+    name: str
+    stored: list[Item]  # What an uninstall deletes. Hooks and a chart's crds/ are not among them.
+    has_pre_delete_hook: bool
+
+    @property
+    def key(self) -> Key:
+        return release_key(self.namespace, self.name)
+
+
+def release_key(namespace: str, name: str) -> Key:
+    return Key("helm.sh", "Helm release", namespace, name)
+
+
+def keeps(item: Item) -> bool:
+    return item.annotations.get(POLICY, "").strip().lower() == "keep"
+
+
+def is_template(chart_file: str) -> bool:
+    """`app/templates/crds/x.yaml` is; `app/crds/x.yaml` and `app/charts/sub/crds/x.yaml` are not."""
+    parts = chart_file.split("/")[1:]
+    while parts[:1] == ["charts"]:
+        parts = parts[2:]
+    return parts[:1] == ["templates"]
+
+
+def decode(payload: str, *, from_secret: bool = True) -> Release:
+    """Reads base64(gzip(JSON)), which a Secret wraps in base64 once more. Raises Unreadable."""
+    try:
+        data = base64.b64decode(payload, validate=True)
+        if from_secret:
+            data = base64.b64decode(data, validate=True)
+    except ValueError:
+        raise Unreadable("the stored release is not base64") from None
+    try:
+        release = orjson.loads(_gunzip(data) if data.startswith(b"\x1f\x8b") else data)
+    except orjson.JSONDecodeError as error:
+        raise Unreadable(f"the stored release is not JSON: {error.msg}") from None
+    return _release(release)
+
+
+def _gunzip(data: bytes) -> bytes:
+    stream = zlib.decompressobj(wbits=31)
+    try:
+        plain = stream.decompress(data, MAX_RELEASE_BYTES + 1)
+    except zlib.error:
+        raise Unreadable("the stored release is damaged") from None
+    if len(plain) > MAX_RELEASE_BYTES:
+        raise Unreadable(f"the stored release unpacks to more than {MAX_RELEASE_BYTES // 2**20} MiB")
+    if not stream.eof:
+        raise Unreadable("the stored release is cut short")
+    return plain
+
+
+def _release(release: Any) -> Release:
+    if not text(release, "name") or not isinstance(release.get("manifest", ""), str):
+        raise Unreadable("the stored release is not in Helm's format")
+    parsed = manifests.parse(text(release, "manifest").encode(), "")
+    if parsed.errors:
+        raise Unreadable(f"line {parsed.errors[0].line} of the stored manifest: {parsed.errors[0].reason}")
+    hooked = any("pre-delete" in words(hook, "events") for hook in entries(release, "hooks"))
+    return Release(text(release, "namespace"), text(release, "name"), parsed.items, hooked)

@@ -1,0 +1,197 @@
+"""Everything that was read, indexed so that no rule has to search."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from deletionguard.api.resources import group_of
+from deletionguard.audit import objects, workloads
+from deletionguard.audit.helm import Release
+from deletionguard.audit.objects import GroupKind, Item, Key, Unchecked, entries, text, words
+
+
+@dataclass
+class Context:
+    """What is known beside the objects."""
+
+    live: bool = False
+    namespace: str | None = None  # The audit's scope. None is everything that was read.
+    unchecked: list[Unchecked] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    hidden: set[GroupKind] = field(default_factory=set)
+    releases: list[Release] = field(default_factory=list)
+    releases_known_in: set[str] = field(default_factory=set)  # Namespaces whose releases were all read.
+    instance_counts: dict[GroupKind, int] = field(default_factory=dict)  # Cluster-wide.
+    plurals: dict[GroupKind, str] = field(default_factory=dict)
+    deployed_by: dict[Key, Item] = field(default_factory=dict)  # Files under an Application's path.
+    without_namespace: set[Key] = field(default_factory=set)  # Their namespace was assumed.
+
+
+class Inventory:
+    def __init__(self, items: Iterable[Item], context: Context) -> None:
+        self.context = context
+        self.items = {item.key: item for item in items}
+        self._kinds: dict[GroupKind, list[Item]] = defaultdict(list)
+        self._namespaces: dict[str, list[Item]] = defaultdict(list)
+        self._owners: dict[Key, dict[Item, None]] = defaultdict(dict)
+        self._owned: dict[Key, dict[Item, None]] = defaultdict(dict)
+        self._users: dict[Key, dict[Item, None]] = defaultdict(dict)
+        self._from_templates: dict[Key, list[Item]] = defaultdict(list)
+        self._volumes: dict[Key, Item] = {}
+        self._claims: dict[Key, Item] = {}
+        if not context.live:
+            self._imply_claims()
+        for item in self.items.values():
+            self._kinds[item.kind].append(item)
+            self._namespaces[item.key.namespace].append(item)
+            self._link_owners(item)
+        self._link_workloads()
+        self._link_volumes()
+        self._crds = {defines(crd): crd for crd in self.of_kind(objects.CRD)}
+        self.composed_kinds = {
+            (text(xrd.spec, "group"), text(xrd.spec, names, "kind"))
+            for xrd in self.of_kind(objects.XRD)
+            for names in ("names", "claimNames")
+        }
+
+    def _imply_claims(self) -> None:
+        for item in list(self.items.values()):
+            if item.kind == objects.STATEFUL_SET:
+                for claim in workloads.implied_claims(item, workloads.ordinals(item)):
+                    self.items.setdefault(claim.key, claim)
+
+    def _link_owners(self, item: Item) -> None:
+        for reference in item.owner_references:
+            if owner := self.referred(reference, item.key.namespace):
+                self._own(owner, item)
+
+    def _own(self, owner: Item, item: Item) -> None:
+        self._owners[item.key][owner] = self._owned[owner.key][item] = None
+
+    def _link_workloads(self) -> None:
+        by_prefix: dict[tuple[str, str], list[Item]] = defaultdict(list)
+        for claim in self.of_kind(objects.CLAIM):
+            prefix, _, ordinal = claim.key.name.rpartition("-")
+            if ordinal.isdecimal():
+                by_prefix[claim.key.namespace, prefix].append(claim)
+        for workload in (item for kind in sorted(objects.WORKLOADS) for item in self.of_kind(kind)):
+            namespace = workload.key.namespace
+            for name in workloads.mounted(workload):
+                self._users[Key(*objects.CLAIM, namespace, name)][workload] = None
+            for prefix in workloads.claim_prefixes(workload):
+                for claim in by_prefix.get((namespace, prefix), ()):
+                    self._users[claim.key][workload] = None
+                    self._from_templates[workload.key].append(claim)
+                    if workloads.deletes(workload, "whenDeleted"):
+                        self._own(workload, claim)
+
+    def _link_volumes(self) -> None:
+        for volume in self.of_kind(objects.VOLUME):
+            named = (text(volume.spec, "claimRef", part) for part in ("namespace", "name"))
+            claim = self.items.get(Key(*objects.CLAIM, *named))
+            if claim and not self.context.live and not text(claim.spec, "volumeName"):
+                self._volumes[claim.key], self._claims[volume.key] = volume, claim
+        for claim in self.of_kind(objects.CLAIM):
+            if bound := self.get(objects.VOLUME, "", text(claim.spec, "volumeName")):
+                self._volumes[claim.key], self._claims[bound.key] = bound, claim
+
+    def add_claim(self, stateful_set: Item, claim: Item) -> Item:
+        """For an ordinal beyond those that are implied from the start."""
+        self.items[claim.key] = claim
+        self._users[claim.key][stateful_set] = None
+        return claim
+
+    def get(self, kind: GroupKind, namespace: str, name: str) -> Item | None:
+        return self.items.get(Key(*kind, namespace, name))
+
+    def referred(self, reference: object, namespace: str) -> Item | None:
+        """What a reference with apiVersion, kind and name points to: beside us, or cluster-scoped."""
+        kind, name = (
+            (group_of(text(reference, "apiVersion")), text(reference, "kind")),
+            text(reference, "name"),
+        )
+        return self.get(kind, text(reference, "namespace") or namespace, name) or self.get(kind, "", name)
+
+    def of_kind(self, kind: GroupKind) -> list[Item]:
+        return self._kinds.get(kind, [])
+
+    def in_namespace(self, namespace: str) -> list[Item]:
+        return self._namespaces.get(namespace, [])
+
+    def in_scope(self) -> Iterator[Item]:
+        """The audit's subjects. Objects of other namespaces were read only to explain these."""
+        scope = self.context.namespace
+        return (item for item in self.items.values() if scope is None or item.key.namespace in (scope, ""))
+
+    def owners(self, item: Item) -> list[Item]:
+        return list(self._owners.get(item.key, ()))
+
+    def owned(self, item: Item) -> list[Item]:
+        return list(self._owned.get(item.key, ()))
+
+    def users(self, claim: Item) -> list[Item]:
+        """The workloads that mount it, or whose volumeClaimTemplates name it."""
+        return list(self._users.get(claim.key, ()))
+
+    def claims_from_templates(self, stateful_set: Item) -> list[Item]:
+        return self._from_templates.get(stateful_set.key, [])
+
+    def volume_of(self, claim: Item) -> Item | None:
+        return self._volumes.get(claim.key)
+
+    def claim_of(self, volume: Item) -> Item | None:
+        return self._claims.get(volume.key)
+
+    def crd_of(self, item: Item) -> Item | None:
+        return self._crds.get(item.kind)
+
+    def categories(self, item: Item) -> list[str]:
+        crd = self.crd_of(item)
+        return words(crd.spec, "names", "categories") if crd else []
+
+    def containers(self, item: Item) -> list[Item]:
+        """Everything whose deletion takes this object along, nearest first."""
+
+        def around(each: Item) -> list[Item | None]:
+            return [
+                *self.owners(each),
+                self.crd_of(each),
+                self.get(objects.NAMESPACE, "", each.key.namespace),
+            ]
+
+        return _closure([item], around)[1:]
+
+    def ancestors(self, item: Item) -> list[Item]:
+        return _closure([item], self.owners)[1:]
+
+    def descendants(self, item: Item) -> list[Item]:
+        return _closure([item], self.owned)[1:]
+
+    def guardians(self, item: Item) -> list[Item]:
+        """What a guard can name to guard this claim: its workloads, their owners, and its volume."""
+        if item.kind != objects.CLAIM:
+            return []
+        workloads_and_owners = _closure([*self.owners(item), *self.users(item)], self.owners)
+        volume = self.volume_of(item)
+        return workloads_and_owners + ([volume] if volume else [])
+
+
+def _closure(start: list[Item], step: Callable[[Item], Iterable[Item | None]]) -> list[Item]:
+    queue, seen = list(dict.fromkeys(start)), set(start)
+    for each in queue:
+        for found in step(each):
+            if found and found not in seen:
+                seen.add(found)
+                queue.append(found)
+    return queue
+
+
+def defines(crd: Item) -> GroupKind:
+    return text(crd.spec, "group"), text(crd.spec, "names", "kind")
+
+
+def served_version(crd: Item) -> str:
+    versions = [each for each in entries(crd.spec, "versions") if objects.flag(each, "served")]
+    stored = [each for each in versions if objects.flag(each, "storage")]
+    return next((text(each, "name") for each in stored + versions), "")

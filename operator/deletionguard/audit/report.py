@@ -1,0 +1,129 @@
+"""Runs the audit's rules, and lays out the result for people and for scripts."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from deletionguard.api.resources import Obj
+from deletionguard.audit import stuck, weaknesses
+from deletionguard.audit.findings import Finding, Protected
+from deletionguard.audit.inventory import Context, Inventory
+from deletionguard.audit.phrase import counted, some
+from deletionguard.audit.risks import Assessment
+from deletionguard.audit.routes import Route, Way
+
+
+@dataclass(frozen=True)
+class Report:
+    inventory: Inventory
+    findings: list[Finding]
+    protected: list[Protected]
+
+
+def audit(inventory: Inventory) -> Report:
+    found = Assessment.of(inventory)
+    weak = [finding for rule in weaknesses.RULES for finding in rule(found)]
+    findings = sorted([*stuck.terminating(inventory), *found.findings, *weak], key=lambda each: each.order)
+    return Report(inventory, findings, sorted(found.protected, key=lambda each: each.key))
+
+
+def as_data(report: Report) -> Obj:
+    return {
+        "findings": [_finding_data(finding) for finding in report.findings],
+        "protected": [{"object": each.key._asdict(), "by": each.by} for each in report.protected],
+        **context_data(report.inventory.context),
+    }
+
+
+def context_data(context: Context) -> Obj:
+    unchecked = [each._asdict() for each in context.unchecked]
+    return {"unchecked": unchecked, "skipped": context.skipped, "notes": context.notes}
+
+
+def _finding_data(finding: Finding) -> Obj:
+    return {
+        "rule": finding.rule,
+        "severity": finding.severity.value,
+        "object": finding.key._asdict(),
+        "source": finding.where or None,
+        "summary": finding.summary,
+        "details": finding.details,
+        "routes": [_route_data(route) for route in finding.routes],
+        "protection": finding.protection,
+        "fix": finding.fix,
+        "suggested": finding.guard_target is not None,
+    }
+
+
+def _route_data(route: Route) -> Obj:
+    return {
+        "route": route.way.value,
+        "how": route.how,
+        "manager": route.manager._asdict() if route.manager else None,
+        "via": route.via.key._asdict() if route.via else None,
+        "stoppedBy": route.stopped_by or None,
+    }
+
+
+def as_text(report: Report) -> Iterator[tuple[str, bool]]:
+    """Lines, and whether each is a heading."""
+    for finding in report.findings:
+        yield f"{finding.severity.upper():<9}{finding.key}  [{finding.rule}]", True
+        yield from ((f"{'':9}{line}", False) for line in _finding_lines(finding))
+        yield "", False
+    if report.protected:
+        yield "Protected", True
+        yield from ((f"  {each.key}: {'; '.join(each.by)}", False) for each in report.protected)
+        yield "", False
+    yield from context_lines(report.inventory.context)
+    yield _summary(report), True
+    if any(finding.guard_target for finding in report.findings):
+        yield "Add --suggest to print guards for them.", False
+
+
+def _finding_lines(finding: Finding) -> Iterator[str]:
+    yield finding.summary
+    yield from finding.details
+    routes = [_route_line(route) for route in finding.routes if not route.stopped_by]
+    rows = {
+        "In": [finding.where] if finding.where else [],
+        "Lost by": routes,
+        "Protection": finding.protection or (["none"] if _is_loss(finding) else []),
+        "Fix": [finding.fix],
+    }
+    for label, values in rows.items():
+        for index, value in enumerate(values):
+            yield f"{'' if index else label + ':':<12}{value}"
+
+
+def _is_loss(finding: Finding) -> bool:
+    return any(route.way == Way.KUBECTL for route in finding.routes)
+
+
+def _route_line(route: Route) -> str:
+    return f"{route.way} of {route.via}: {route.how}" if route.via else f"{route.way}: {route.how}"
+
+
+def context_lines(context: Context) -> Iterator[tuple[str, bool]]:
+    if context.unchecked:
+        yield "Unchecked: a loss may be hidden here", True
+        yield from ((f"  {each.what}: {each.why}", False) for each in context.unchecked)
+        yield "", False
+    yield from ((note, False) for note in context.notes)
+    if context.skipped:
+        yield f"Skipped, as not manifests: {some(context.skipped)}.", False
+
+
+def _summary(report: Report) -> str:
+    context = report.inventory.context
+    severities = Counter(finding.severity for finding in report.findings)
+    if severities:
+        parts = ", ".join(f"{count} {severity}" for severity, count in severities.items())
+        result = f"{counted(len(report.findings), 'finding')} ({parts})"
+    else:
+        result = "No findings"
+    if context.live:
+        scope = f"namespace {context.namespace}" if context.namespace else "all namespaces"
+    else:
+        scope = str(counted(sum(not item.implied for item in report.inventory.items.values()), "manifest"))
+    return f"{result} in {scope}" + (", but not everything could be checked." if context.unchecked else ".")

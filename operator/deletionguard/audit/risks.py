@@ -1,0 +1,161 @@
+"""The audit's main question, object by object: what would be lost, by which route, and what stops it."""
+
+import shlex
+from dataclasses import dataclass, replace
+
+from deletionguard.api import names
+from deletionguard.audit import objects
+from deletionguard.audit.data import Data, Stake
+from deletionguard.audit.findings import Finding, Protected, Severity
+from deletionguard.audit.inventory import Inventory, defines
+from deletionguard.audit.objects import Item, Key, text
+from deletionguard.audit.protection import Guards, Verdict
+from deletionguard.audit.routes import KEEP, Route, Routes, Way
+
+_FIXES = {
+    "crossplane-claim": "guard it with an approval gate; no snapshot can save what is outside the cluster",
+    "crossplane-managed": "guard it with an approval gate, or leave Delete out of its managementPolicies",
+    "statefulset-deletes-claims": "guard it with a snapshot gate, or set its retention policy to Retain",
+    "asks-for-storage": "guard it with an approval gate, and a snapshot gate for the claims that it owns",
+    "finalizer": "if that is data, guard it with an approval gate",
+    "crd": f"guard it with an unused gate; in a chart, also annotate its template with {KEEP}",
+}
+
+
+@dataclass
+class Assessment:
+    """The rules over one inventory, and what they found there."""
+
+    inventory: Inventory
+    data: Data
+    routes: Routes
+    guards: Guards
+    findings: list[Finding]
+    protected: list[Protected]
+
+    @classmethod
+    def of(cls, inventory: Inventory) -> "Assessment":
+        assessment = cls(inventory, Data(inventory), Routes(inventory), Guards(inventory), [], [])
+        for item in inventory.in_scope():
+            if (stake := assessment.data.stake(item)) and assessment._is_subject(item, stake):
+                assessment._assess(item, stake)
+        return assessment
+
+    def _is_subject(self, item: Item, stake: Stake) -> bool:
+        if item.implied or item.key.namespace == names.VAULT:
+            return False
+        if stake.rule == "crd":
+            return not item.deleted_at and self._uninstallable(item) and self._concerns_scope(item)
+        if stake.rule == "finalizer":
+            return not item.owner_references
+        return not (stake.rule.startswith("crossplane") and self.data.is_composed(item))
+
+    def _uninstallable(self, crd: Item) -> bool:
+        return any(not route.stopped_by for route in self.routes.own(crd))
+
+    def _concerns_scope(self, crd: Item) -> bool:
+        scope = self.inventory.context.namespace
+        managers = [route.manager.namespace for route in self.routes.own(crd) if route.manager]
+        instances = (item.key.namespace for item in self.inventory.of_kind(defines(crd)))
+        return scope is None or scope in managers or scope in instances
+
+    def _assess(self, item: Item, stake: Stake) -> None:
+        verdicts = [self.guards.verdict(each, on_volumes=stake.on_volumes) for each in stake.claims or [item]]
+        verdict = Verdict()
+        for each in verdicts:
+            verdict.add(each)
+        reasons = [str(reason) for reason in verdict.reasons]
+        if all(each.guards for each in verdicts) or self._guarded_as_a_whole(item, stake):
+            self.protected.append(Protected(item.key, reasons or ["a guard that refuses its deletion"]))
+            return
+        if any(each.guards for each in verdicts):
+            reasons = [f"for some of its claims only: {reason}" for reason in reasons]
+        self.findings.append(self._finding(item, stake, verdict, reasons))
+
+    def _guarded_as_a_whole(self, item: Item, stake: Stake) -> bool:
+        return stake.rule == "owns-claims" and bool(self.guards.verdict(item, on_volumes=False).guards)
+
+    def _finding(self, item: Item, stake: Stake, verdict: Verdict, reasons: list[str]) -> Finding:
+        routes = [self._unless_refused(route) for route in self._routes(item, stake)]
+        stops = [f"{route.stopped_by} stops {route.way}" for route in routes if route.stopped_by]
+        target = self._guard_target(item)
+        whom = "it" if target is item else str(target)
+        finding = Finding(
+            stake.rule,
+            self._severity(item, stake, routes),
+            item.key,
+            f"Could lose {stake.what}.",
+            _FIXES.get(stake.rule, f"guard {whom} with a snapshot gate"),
+            item.where,
+            [*routes, _kubectl(stake.claims[0] if stake.rule == "statefulset-claims" else item)],
+            [*reasons, *dict.fromkeys(stops)],
+            size=stake.size,
+            guard_target=target,
+        )
+        if item.deleted_at:
+            fix = _rescue(item)
+            return replace(
+                finding, summary=f"Being deleted now, with {stake.what}.", fix=fix, guard_target=None
+            )
+        if verdict.not_holding:
+            fix = "check that the operator is running and that the guard is Ready: deletionguard status"
+            return replace(finding, rule="guard-not-holding", fix=fix, guard_target=None)
+        return finding
+
+    def _routes(self, item: Item, stake: Stake) -> list[Route]:
+        """A StatefulSet loses data only by the routes that reach its claims."""
+        if item.kind != objects.STATEFUL_SET or not stake.claims:
+            return self.routes.of(item)
+        claim = next((each for each in stake.claims if each.implied), stake.claims[0])
+        if item in self.inventory.owners(claim):
+            return self.routes.of(item)
+        return [route for route in self.routes.of(claim) if route.via or route.way == Way.SCALE_DOWN]
+
+    def _unless_refused(self, route: Route) -> Route:
+        refusing = self.guards.verdict(route.via, on_volumes=False).guards if route.via else []
+        return replace(route, stopped_by=str(refusing[0])) if refusing else route
+
+    def _severity(self, item: Item, stake: Stake, routes: list[Route]) -> Severity:
+        if item.deleted_at:
+            return Severity.CRITICAL
+        context = self.inventory.context
+        unbound = context.live and item.kind == objects.CLAIM and not text(item.spec, "volumeName")
+        if unbound or (item.kind == objects.CRD and context.instance_counts.get(defines(item)) == 0):
+            return Severity.LOW
+        by_tool = any(not route.stopped_by for route in routes)
+        if stake.rule == "finalizer":
+            return Severity.MEDIUM if by_tool else Severity.LOW
+        return Severity.HIGH if by_tool or stake.rule == "statefulset-deletes-claims" else Severity.MEDIUM
+
+    def _guard_target(self, item: Item) -> Item:
+        """What makes the claims, where something does: that also covers the ones that it makes later."""
+        if item.kind != objects.CLAIM:
+            return item
+        makers = (
+            user for user in self.inventory.users(item) if item in self.inventory.claims_from_templates(user)
+        )
+        owners = (each for each in self.inventory.ancestors(item) if objects.is_custom(each.key.group))
+        return next((each for each in (*owners, *makers) if not each.deleted_at), item)
+
+
+def kubectl_name(key: Key) -> str:
+    kind = "pvc" if key[:2] == objects.CLAIM else "crd" if key[:2] == objects.CRD else key.kind.lower()
+    qualified = f"{kind}.{key.group}" if objects.is_custom(key.group) else kind
+    return shlex.quote(f"{qualified}/{key.name}") + (
+        f" -n {shlex.quote(key.namespace)}" if key.namespace else ""
+    )
+
+
+def _kubectl(item: Item) -> Route:
+    return Route(
+        Way.KUBECTL,
+        f"deleting {kubectl_name(item.key)}" + (", or the namespace" if item.key.namespace else ""),
+    )
+
+
+def _rescue(item: Item) -> str:
+    if volume := text(item.spec, "volumeName"):
+        patch = """'{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}'"""
+        command = f"kubectl patch pv {shlex.quote(volume)} -p {patch}"
+        return f"it is too late for a guard; keep the volume with: {command}"
+    return "it is too late for a guard; save what you still can before its finalizers are removed"

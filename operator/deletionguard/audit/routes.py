@@ -1,0 +1,243 @@
+"""The ways in which an object can be deleted, and what each tool's own settings stop."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from deletionguard.audit import helm, objects, workloads
+from deletionguard.audit.helm import Release
+from deletionguard.audit.inventory import Inventory
+from deletionguard.audit.objects import Item, Key, dig, entries, flag, number, text, words
+
+SYNC_OPTIONS = "argocd.argoproj.io/sync-options"
+SYNC_WAVE = "argocd.argoproj.io/sync-wave"
+_TRACKING = "argocd.argoproj.io/tracking-id"
+_CASCADE = "resources-finalizer.argocd.argoproj.io"
+_FLUX = "kustomize.toolkit.fluxcd.io"
+KEEP = f"{helm.POLICY}: keep"
+
+
+class Way(StrEnum):
+    PRUNE = "prune"
+    SCALE_DOWN = "scale-down"
+    APPLICATION_DELETION = "Application deletion"
+    KUSTOMIZATION_DELETION = "Kustomization deletion"
+    HELM_UNINSTALL = "helm uninstall"
+    KUBECTL = "kubectl"
+
+
+@dataclass(frozen=True)
+class Route:
+    way: Way
+    how: str
+    tool: str = ""  # argocd, flux or helm, where that is known.
+    manager: Key | None = None
+    stopped_by: str = ""
+    automatic: bool = False  # A merge is enough.
+    via: Item | None = None  # The owner, CRD or Namespace that is deleted and takes the object along.
+
+
+def argo_option(item: Item, option: str, application: Item | None = None) -> str:
+    """The object's own sync option, else its Application's."""
+    defaults = words(application.spec, "syncPolicy", "syncOptions") if application else []
+    given = (each for each in (*item.options(SYNC_OPTIONS), *defaults) if each.startswith(f"{option}="))
+    return next(given, "").partition("=")[2]
+
+
+def argo_spares_on_deletion(item: Item, application: Item | None) -> str:
+    if argo_option(item, "Delete", application) == "false":
+        return "Delete=false"
+    return KEEP if "keep" in item.options(helm.POLICY) else ""
+
+
+def flux_spares(item: Item) -> str:
+    for name in (f"{_FLUX}/prune", f"{_FLUX}/reconcile"):
+        if "disabled" in (item.annotations.get(name, "").lower(), item.labels.get(name, "").lower()):
+            return f"{name}: disabled"
+    return ""
+
+
+def cascades(deployer: Item) -> bool:
+    """Whether deleting the object itself, as a prune does, deletes what it deployed."""
+    if deployer.kind == objects.APPLICATION:
+        return any(finalizer.startswith(_CASCADE) for finalizer in deployer.finalizers)
+    if deployer.kind == objects.APPLICATION_SET:
+        return not flag(deployer.spec, "syncPolicy", "preserveResourcesOnDeletion")
+    if deployer.kind == objects.KUSTOMIZATION:
+        policy = text(deployer.spec, "deletionPolicy") or "MirrorPrune"
+        return flag(deployer.spec, "prune") if policy == "MirrorPrune" else policy != "Orphan"
+    return deployer.kind == objects.HELM_RELEASE
+
+
+def wave(item: Item) -> int:
+    weight = number(item.annotations, "helm.sh/hook-weight")
+    return number(item.annotations, SYNC_WAVE, default=weight)
+
+
+def rendered_by_helm(item: Item) -> bool:
+    if item.chart_file:
+        return helm.is_template(item.chart_file)
+    return item.labels.get("app.kubernetes.io/managed-by") == "Helm"
+
+
+class Routes:
+    def __init__(self, inventory: Inventory) -> None:
+        self._inventory = inventory
+        self._own: dict[Key, list[Route]] = {}
+        self._applications: dict[str, Item] = {}
+        self._listed: dict[Key, Item] = {}
+        for application in inventory.of_kind(objects.APPLICATION):
+            self._index(application)
+        self._stored: dict[Key, tuple[Release, Item]] = {}
+        for release in inventory.context.releases:
+            for stored in release.stored:
+                for namespace in (stored.key.namespace or release.namespace, ""):
+                    self._stored[stored.key._replace(namespace=namespace)] = release, stored
+
+    def _index(self, application: Item) -> None:
+        _, _, namespace, name = application.key
+        self._applications[name] = self._applications[f"{namespace}_{name}"] = application
+        destination = dig(application.spec, "destination")
+        if (
+            "kubernetes.default.svc" in text(destination, "server")
+            or text(destination, "name") == "in-cluster"
+        ):
+            for listed in entries(application.body, "status", "resources"):
+                self._listed[Key(*(text(listed, part) for part in Key._fields))] = application
+
+    def of(self, item: Item) -> list[Route]:
+        """Its own routes, and those that open only through something that contains it."""
+        routes = list(self.own(item))
+        for container in self._inventory.containers(item):
+            taken = {(route.way, route.manager) for route in routes if not route.stopped_by and not route.via}
+            routes += [
+                replace(route, via=container)
+                for route in self.own(container)
+                if not route.stopped_by
+                and route.way != Way.SCALE_DOWN
+                and (route.way, route.manager) not in taken
+            ]
+        for user in self._inventory.users(item):
+            if item in self._inventory.claims_from_templates(user):
+                routes += [route for route in self.own(user) if route.way == Way.SCALE_DOWN]
+        return routes
+
+    def own(self, item: Item) -> list[Route]:
+        if item.key not in self._own:
+            routes = [] if item.implied else [*self._argo(item), *self._flux(item), *self._helm(item)]
+            if not routes and not item.implied and not self._inventory.context.live:
+                routes = list(_any_tool(item))
+            if item.kind == objects.STATEFUL_SET and workloads.deletes(item, "whenScaled"):
+                routes.append(Route(Way.SCALE_DOWN, f"fewer replicas in {item}", automatic=True))
+            self._own[item.key] = routes
+        return self._own[item.key]
+
+    def deployer(self, item: Item) -> Item | None:
+        """The Application or Kustomization behind it, if that was read."""
+        return self.application(item) or self._kustomization(item)
+
+    def _by_path(self, item: Item, kind: objects.GroupKind) -> Item | None:
+        deployer = self._inventory.context.deployed_by.get(item.key)
+        return deployer if deployer and deployer.kind == kind else None
+
+    def application(self, item: Item) -> Item | None:
+        if tracked := _tracked_by(item):
+            return self._applications.get(tracked)
+        if found := self._listed.get(item.key) or self._by_path(item, objects.APPLICATION):
+            return found
+        # Helm sets this label too, and controllers copy it, so an Application's own list comes first.
+        labelled = self._applications.get(item.labels.get("app.kubernetes.io/instance", ""))
+        unlisted = labelled and entries(labelled.body, "status", "resources")
+        return None if unlisted or item.owner_references else labelled
+
+    def _kustomization(self, item: Item) -> Item | None:
+        named = self._inventory.items.get(_flux_key(item, objects.KUSTOMIZATION))
+        return named or self._by_path(item, objects.KUSTOMIZATION)
+
+    def stored(self, item: Item) -> tuple[Release, Item] | None:
+        return self._stored.get(item.key)
+
+    def _argo(self, item: Item) -> Iterator[Route]:
+        application = self.application(item)
+        if item.kind == objects.CRD or not (application or _tracked_by(item)):
+            return  # Argo CD neither prunes a CRD nor deletes it with the Application.
+        key = application.key if application else Key(*objects.APPLICATION, "", _tracked_by(item))
+        how, automatic = _argo_pruning(application)
+        option = argo_option(item, "Prune", application)
+        if option == "confirm":
+            how, automatic = "prunes after a confirmation", False
+        stopped = "Prune=false" if option == "false" else ""
+        yield Route(Way.PRUNE, f"Argo CD {key} {how}", "argocd", key, stopped, automatic)
+        only = " with `argocd app delete` or the UI" if application and not cascades(application) else ""
+        stopped = argo_spares_on_deletion(item, application)
+        yield Route(Way.APPLICATION_DELETION, f"deleting {key}{only}", "argocd", key, stopped)
+
+    def _flux(self, item: Item) -> Iterator[Route]:
+        found = self._kustomization(item)
+        key = found.key if found else _flux_key(item, objects.KUSTOMIZATION)
+        if not key.name or item.owner_references:
+            return
+        prunes = found is None or flag(found.spec, "prune")
+        how = "may prune (it was not read)" if found is None else "prunes" if prunes else "does not prune"
+        stopped = flux_spares(item) or ("" if prunes else "prune: false")
+        yield Route(Way.PRUNE, f"Flux {key} {how}", "flux", key, stopped, automatic=True)
+        stopped = flux_spares(item) or ("" if found is None or cascades(found) else "its deletion policy")
+        yield Route(Way.KUSTOMIZATION_DELETION, f"deleting Flux {key}", "flux", key, stopped)
+
+    def _helm(self, item: Item) -> Iterator[Route]:
+        flux = _flux_key(item, objects.HELM_RELEASE)
+        if found := self.stored(item):
+            key, spared, caveat = found[0].key, helm.keeps(found[1]), ""
+        else:
+            namespace, name = (
+                item.annotations.get(each, "") for each in (helm.RELEASE_NAMESPACE, helm.RELEASE_NAME)
+            )
+            left_behind = namespace in self._inventory.context.releases_known_in and not flux.name
+            if not name or left_behind or item.owner_references:
+                return
+            key, spared, caveat = (
+                helm.release_key(namespace, name),
+                False,
+                " (its stored manifest was not read)",
+            )
+        driven = f", or deleting Flux {flux}" if flux.name else ""
+        stopped = KEEP if helm.keeps(item) else ""
+        yield Route(Way.PRUNE, f"an upgrade of {key} without it", "helm", key, stopped, bool(flux.name))
+        yield Route(Way.HELM_UNINSTALL, f"{key}{driven}{caveat}", "helm", key, KEEP if spared else "")
+
+
+def _any_tool(item: Item) -> Iterator[Route]:
+    """For a manifest that does not say what applies it."""
+    by_helm = rendered_by_helm(item)
+    if item.kind != objects.CRD:
+        stopped = "Prune=false" if argo_option(item, "Prune") == "false" else flux_spares(item)
+        yield Route(Way.PRUNE, "removing or renaming it in Git", stopped_by=stopped, automatic=True)
+        if not flux_spares(item):
+            stopped = argo_spares_on_deletion(item, None)
+            yield Route(
+                Way.APPLICATION_DELETION, "deleting the Application that deploys it", stopped_by=stopped
+            )
+    if by_helm:
+        source = f"it is rendered from {item.chart_file}" if item.chart_file else "it is part of a chart"
+        yield Route(Way.HELM_UNINSTALL, source, "helm", stopped_by=KEEP if helm.keeps(item) else "")
+
+
+def _tracked_by(item: Item) -> str:
+    """Controllers copy the annotation on to what they own, where Argo CD disregards it."""
+    application, _, rest = item.annotations.get(_TRACKING, "").partition(":")
+    names_itself = f"/{item.key.kind}:" in rest and rest.endswith(f"/{item.key.name}")
+    return application if names_itself or not item.owner_references else ""
+
+
+def _flux_key(item: Item, kind: objects.GroupKind) -> Key:
+    return Key(*kind, item.labels.get(f"{kind[0]}/namespace", ""), item.labels.get(f"{kind[0]}/name", ""))
+
+
+def _argo_pruning(application: Item | None) -> tuple[str, bool]:
+    if application is None:
+        return "may prune (it was not read)", True
+    automated = dig(application.spec, "syncPolicy", "automated")
+    enabled = dig(automated, "enabled") is None or flag(automated, "enabled")
+    if enabled and flag(automated, "prune"):
+        return "prunes automatically", True
+    return "prunes only in a manual sync with pruning", False

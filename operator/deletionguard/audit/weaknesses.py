@@ -1,0 +1,190 @@
+"""Protection that is weaker than it looks. Each rule is a function; RULES lists them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from deletionguard.api import names
+from deletionguard.api.storage import dies_with_volume
+from deletionguard.audit import helm, objects
+from deletionguard.audit.findings import Finding, Severity
+from deletionguard.audit.objects import Item, Key, entries, text
+from deletionguard.audit.phrase import counted, some
+from deletionguard.audit.protection import Guard
+from deletionguard.audit.risks import Assessment
+from deletionguard.audit.routes import (
+    KEEP,
+    SYNC_OPTIONS,
+    SYNC_WAVE,
+    Route,
+    Way,
+    argo_option,
+    wave,
+)
+
+_PRE_DELETE_FINALIZER = "pre-delete-finalizer.argocd.argoproj.io"
+
+
+def _annotated(found: Assessment) -> Iterator[tuple[Item, Severity, Route, Finding | None]]:
+    """Unguarded objects that someone tried to keep, with each route that is still open."""
+    at_risk = {finding.key: finding for finding in found.findings}
+    protected = {each.key for each in found.protected}
+    for item in found.inventory.in_scope():
+        routes = found.routes.own(item)
+        if item.key in protected or not any(route.stopped_by for route in routes):
+            continue
+        if item.key not in at_risk and found.guards.verdict(item, on_volumes=False).guards:
+            continue
+        risk = at_risk.get(item.key)
+        severity = Severity.HIGH if risk or item.kind == objects.NAMESPACE else Severity.MEDIUM
+        for route in routes:
+            if not route.stopped_by:
+                yield item, severity, route, risk
+
+
+def half_kept(found: Assessment) -> Iterator[Finding]:
+    for item, severity, route, risk in _annotated(found):
+        if weakness := _weakness(found, item, route):
+            rule, summary, fix = weakness
+            target = risk.guard_target if risk else None
+            yield Finding(rule, severity, item.key, summary, fix, item.where, [route], guard_target=target)
+
+
+def _weakness(found: Assessment, item: Item, route: Route) -> tuple[str, str, str] | None:
+    application = found.routes.application(item)
+    both = f"annotate it with {SYNC_OPTIONS}: Prune=false,Delete=false"
+    if route.way == Way.APPLICATION_DELETION and argo_option(item, "Prune", application) == "false":
+        return (
+            "prune-false-only",
+            "Prune=false does not stop Application deletion; that takes Delete=false.",
+            both,
+        )
+    if route.way == Way.PRUNE and route.tool in ("argocd", ""):
+        if argo_option(item, "Delete", application) == "false":
+            return "delete-false-only", "Delete=false does not stop a prune; that takes Prune=false.", both
+        if route.tool == "argocd" and helm.keeps(item):
+            return "delete-false-only", f"{KEEP} does not stop Argo CD's prune; that takes Prune=false.", both
+    if route.way == Way.HELM_UNINSTALL and helm.keeps(item) and found.routes.stored(item):
+        summary = f"{KEEP} is not in the stored manifest, so helm uninstall will delete it."
+        return "keep-not-stored", summary, "put the annotation in the chart's template, then helm upgrade"
+    return None
+
+
+def pre_delete_hooks(found: Assessment) -> Iterator[Finding]:
+    pruned: dict[Key | str, list[Key]] = defaultdict(list)  # By manager; where that is unknown, by namespace.
+    for finding in found.findings:
+        managers = (
+            route.manager for route in finding.routes if route.way == Way.PRUNE and not route.stopped_by
+        )
+        for scope in {manager or finding.key.namespace for manager in managers}:
+            pruned[scope].append(finding.key)
+    guarded = {each.key.namespace for each in found.protected}
+    for key, scope, where, by_argo in _hooks(found):
+        exposed = pruned.get(scope, [])
+        # Charts have many hooks that only tidy up, so Helm's count only where data is exposed.
+        if exposed or (by_argo and where and key.namespace not in guarded):
+            summary = "A PreDelete hook runs when the whole Application or release goes, never on a prune."
+            details = [f"A prune would delete {some(exposed)} without it."] if exposed else []
+            fix = "run the hook's work as a guard's job gate, which holds every deletion"
+            severity = Severity.MEDIUM if exposed else Severity.LOW
+            yield Finding("predelete-hook", severity, key, summary, fix, where, details=details)
+
+
+def _hooks(found: Assessment) -> Iterator[tuple[Key, Key | str, str, bool]]:
+    """What has or is a hook, whose objects it looks after, its file, and whether it is Argo CD's."""
+    for release in found.inventory.context.releases:
+        if release.has_pre_delete_hook:
+            yield release.key, release.key, "", False
+    for item in found.inventory.items.values():
+        by_argo = "PreDelete" in item.options("argocd.argoproj.io/hook")
+        if item.kind == objects.APPLICATION and _PRE_DELETE_FINALIZER in item.finalizers:
+            yield item.key, item.key, item.where, True
+        elif (
+            item.file
+            and item.kind in objects.WORKLOADS
+            and (by_argo or "pre-delete" in item.options("helm.sh/hook"))
+        ):
+            deployer = found.routes.deployer(item)
+            yield item.key, deployer.key if deployer else item.key.namespace, item.where, by_argo
+
+
+def snapshot_classes(found: Assessment) -> Iterator[Finding]:
+    inventory = found.inventory
+    snapshots = [each for each in inventory.of_kind(objects.SNAPSHOT) if each.key.namespace != names.VAULT]
+    taken = Counter(text(each.spec, "volumeSnapshotClassName") for each in snapshots)
+    exposed = Counter(
+        text(each.spec, "volumeSnapshotClassName") for each in snapshots if not _retained(found, each)
+    )
+    volumes = (inventory.volume_of(claim) for claim in inventory.of_kind(objects.CLAIM))
+    drivers = {text(volume.spec, "csi", "driver") for volume in volumes if volume}
+    everywhere = inventory.context.namespace is None
+    for item in inventory.of_kind(objects.SNAPSHOT_CLASS):
+        name = item.key.name
+        if text(item.body, "deletionPolicy") == "Delete" and (everywhere or exposed[name]):
+            summary = "Its snapshots are erased with their namespace, because its deletionPolicy is Delete."
+            fix = "back up with a class whose deletionPolicy is Retain; a guard retains its own snapshots"
+            yield _class_finding("snapshots-die-with-namespace", item, exposed[name], summary, fix)
+        if dies_with_volume(item.body) and (
+            everywhere or taken[name] or text(item.body, "driver") in drivers
+        ):
+            summary = "Its snapshots live inside the volume, and are lost with it."
+            fix = "take backups with a class that copies them elsewhere; a snapshot gate keeps the volume too"
+            yield _class_finding("snapshots-die-with-volume", item, taken[name], summary, fix)
+
+
+def _retained(found: Assessment, snapshot: Item) -> bool:
+    name = text(snapshot.body, "status", "boundVolumeSnapshotContentName")
+    content = found.inventory.get(objects.SNAPSHOT_CONTENT, "", name)
+    return names.RECORD_LABEL in snapshot.labels or bool(
+        content and text(content.spec, "deletionPolicy") == "Retain"
+    )
+
+
+def _class_finding(rule: str, item: Item, count: int, summary: str, fix: str) -> Finding:
+    details = [f"This concerns {counted(count, 'snapshot')}."] if count else []
+    severity = Severity.MEDIUM if count else Severity.LOW
+    return Finding(rule, severity, item.key, summary, fix, item.where, details=details)
+
+
+def guard_waves(found: Assessment) -> Iterator[Finding]:
+    late: dict[Guard, list[Item]] = defaultdict(list)
+    for item in found.inventory.in_scope():
+        for guard in found.guards.naming(item):
+            if (
+                guard.spec.holds
+                and wave(guard.item) >= wave(item)
+                and _synced_together(found, guard.item, item)
+            ):
+                late[guard].append(item)
+    for guard, targets in late.items():
+        summary = (
+            f"It is in sync wave {wave(guard.item)}, which is not before {some(targets, 3)}. "
+            "Argo CD may create them before the guard, and prune the guard before them."
+        )
+        fix = f'annotate the guard with {SYNC_WAVE}: "{min(map(wave, targets)) - 1}"'
+        yield Finding("guard-wave", Severity.LOW, guard.item.key, summary, fix, guard.item.where)
+
+
+def _synced_together(found: Assessment, guard: Item, target: Item) -> bool:
+    """Waves order the objects of one Application. Files may not say what applies them."""
+
+    def syncs(item: Item) -> set[Key | None]:
+        routes = found.routes.own(item)
+        return {route.manager for route in routes if route.way == Way.PRUNE and route.tool in ("argocd", "")}
+
+    return bool(syncs(guard) & syncs(target))
+
+
+def unready_guards(found: Assessment) -> Iterator[Finding]:
+    for guard in found.guards.all.values():
+        for condition in entries(guard.item.body, "status", "conditions"):
+            if guard.spec.holds and (text(condition, "type"), text(condition, "status")) == (
+                "Ready",
+                "False",
+            ):
+                summary = f"The guard is not Ready: {text(condition, 'message')}"
+                yield Finding(
+                    "guard-not-ready", Severity.MEDIUM, guard.item.key, summary, "mend what it names"
+                )
+
+
+RULES = (half_kept, pre_delete_hooks, snapshot_classes, guard_waves, unready_guards)

@@ -1,0 +1,53 @@
+"""Which claims a workload mounts or makes."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from deletionguard.audit import objects
+from deletionguard.audit.objects import Item, Key, dig, entries, number, pairs, text
+
+When = Literal["whenDeleted", "whenScaled"]
+RETENTION: tuple[When, ...] = ("whenDeleted", "whenScaled")
+MAX_ORDINALS = 100  # Followed for each claim template in files. The rest share their fate.
+
+
+def mounted(workload: Item) -> list[str]:
+    spec = workload.spec
+    if workload.kind == objects.CRON_JOB:
+        spec = dig(spec, "jobTemplate", "spec")
+    if workload.kind != objects.POD:
+        spec = dig(spec, "template", "spec")
+    names = (text(volume, "persistentVolumeClaim", "claimName") for volume in entries(spec, "volumes"))
+    return [name for name in names if name]
+
+
+def templates(workload: Item) -> list[Any]:
+    return entries(workload.spec, "volumeClaimTemplates") if workload.kind == objects.STATEFUL_SET else []
+
+
+def claim_prefixes(workload: Item) -> list[str]:
+    prefixes = (f"{text(each, 'metadata', 'name')}-{workload.key.name}" for each in templates(workload))
+    return list(dict.fromkeys(prefixes))
+
+
+def deletes(stateful_set: Item, when: When) -> bool:
+    return text(stateful_set.spec, "persistentVolumeClaimRetentionPolicy", when) == "Delete"
+
+
+def ordinals(stateful_set: Item) -> range:
+    start = number(stateful_set.spec, "ordinals", "start")
+    return range(start, start + number(stateful_set.spec, "replicas", default=1))
+
+
+def implied_claims(stateful_set: Item, which: range) -> Iterator[Item]:
+    """The claims as its controller makes them."""
+    for template in templates(stateful_set):
+        labels = pairs(template, "metadata", "labels") | pairs(stateful_set.spec, "selector", "matchLabels")
+        annotations = pairs(template, "metadata", "annotations")
+        for ordinal in which[:MAX_ORDINALS]:
+            name = f"{text(template, 'metadata', 'name')}-{stateful_set.key.name}-{ordinal}"
+            key = Key(*objects.CLAIM, stateful_set.key.namespace, name)
+            body = {"spec": dig(template, "spec")}
+            yield Item(
+                key, "v1", body, labels, annotations, stateful_set.file, stateful_set.line, implied=True
+            )
