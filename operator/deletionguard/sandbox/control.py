@@ -1,0 +1,109 @@
+"""What the stand-ins' control loops share."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from datetime import UTC, datetime
+
+from deletionguard.api.base import stamp
+from deletionguard.api.resources import EVENT, Obj, Resource
+from deletionguard.kube.client import ApiError, Client
+from deletionguard.kube.informer import Cache, Key
+from deletionguard.kube.queue import WorkQueue
+
+log = logging.getLogger("sandbox")
+_FIRST_RETRY, _LONGEST_RETRY = 1.0, 300.0  # The defaults of upstream's CSI controllers.
+
+
+class Refused(Exception):
+    """The work cannot be done yet. It is retried after a pause that doubles, or when its object changes."""
+
+
+def loop_of(work: Callable[[Key], Awaitable[None]]) -> WorkQueue[Key]:
+    refusals: dict[Key, int] = {}
+
+    async def attempt(key: Key) -> float | None:
+        try:
+            await work(key)
+        except (Refused, ApiError) as error:
+            if isinstance(error, ApiError) and error.status in (0, 404, 409):
+                raise  # A stale read or an outage, which the queue retries quickly.
+            log.info("%s %s: %s", work.__qualname__, "/".join(key), error)
+            count = refusals[key] = min(refusals.get(key, -1) + 1, 16)
+            return min(_LONGEST_RETRY, _FIRST_RETRY * 2.0**count)
+        refusals.pop(key, None)
+        return None
+
+    def complain(key: Key, error: Exception) -> None:
+        if not isinstance(error, ApiError):
+            log.error("%s %s", work.__qualname__, "/".join(key), exc_info=error)
+
+    return WorkQueue(attempt, complain)
+
+
+async def run_loops(caches: Iterable[Cache], queues: Iterable[WorkQueue[Key]]) -> None:
+    async with asyncio.TaskGroup() as tasks:
+        informers = [cache.informer for cache in caches]
+        for informer in informers:
+            tasks.create_task(informer.run())
+        for informer in informers:
+            await informer.listed.wait()
+        for queue in queues:
+            tasks.create_task(queue.run(workers=8))
+
+
+def now() -> str:
+    return stamp(datetime.now(UTC))
+
+
+def annotations(obj: Obj) -> dict[str, str]:
+    return obj["metadata"].get("annotations") or {}
+
+
+def finalizers(obj: Obj) -> list[str]:
+    return obj["metadata"].get("finalizers") or []
+
+
+def terminating(obj: Obj) -> bool:
+    return "deletionTimestamp" in obj["metadata"]
+
+
+def status(obj: Obj) -> Obj:
+    return obj.get("status") or {}
+
+
+def reference(resource: Resource, obj: Obj) -> Obj:
+    named = {key: obj["metadata"].get(key) for key in ("namespace", "name", "uid", "resourceVersion")}
+    return {"apiVersion": resource.api_version, "kind": resource.kind, **named}
+
+
+async def set_finalizers(
+    client: Client, resource: Resource, obj: Obj, *, add: Iterable[str] = (), remove: Iterable[str] = ()
+) -> Obj:
+    had, unwanted = finalizers(obj), set(remove)
+    wanted = [each for each in dict.fromkeys([*had, *add]) if each not in unwanted]
+    return obj if wanted == had else await client.change(resource, obj, {"metadata": {"finalizers": wanted}})
+
+
+async def warn(client: Client, resource: Resource, obj: Obj, reason: str, message: str) -> None:
+    """Leaves an Event, if the namespace still takes one."""
+    meta = obj["metadata"]
+    event = {
+        "metadata": {
+            "namespace": meta.get("namespace") or "default",
+            "name": f"{meta['uid']}.{time.time_ns():x}",
+        },
+        "involvedObject": reference(resource, obj),
+        "source": {"component": "sandbox"},
+        "type": "Warning",
+        "reason": reason,
+        "message": message,
+        "count": 1,
+        "firstTimestamp": now(),
+        "lastTimestamp": now(),
+    }
+    try:
+        await client.create(EVENT, event)
+    except ApiError as error:
+        log.debug("no event for %s: %s", meta["name"], error)

@@ -1,0 +1,77 @@
+"""Binds a pod to the one node, once its claims allow it."""
+
+from deletionguard.api.resources import CLAIM, POD, STORAGE_CLASS, Obj
+from deletionguard.kube.client import Client
+from deletionguard.kube.informer import Cache, Key, key_of
+from deletionguard.sandbox.control import annotations, loop_of, now, status, terminating
+from deletionguard.sandbox.layout import NODE
+
+LABELS = {"kubernetes.io/hostname": NODE, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
+_SELECTED_NODE = "volume.kubernetes.io/selected-node"
+
+
+def claim_name(pod: Obj, volume: Obj) -> str | None:
+    if "ephemeral" in volume:
+        return f"{pod['metadata']['name']}-{volume['name']}"
+    name: str | None = volume.get("persistentVolumeClaim", {}).get("claimName")
+    return name
+
+
+class Scheduler:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self.queue = loop_of(self._schedule)
+        self._pods = Cache(client, POD, lambda pod: self.queue.add(key_of(pod)), fields="spec.nodeName=")
+        self._claims = Cache(client, CLAIM, self._claim_changed)
+        self._classes = Cache(client, STORAGE_CLASS)
+        self.caches = [self._pods, self._claims, self._classes]
+
+    def _claim_changed(self, claim: Obj) -> None:
+        for key in self._pods.objects:
+            if key[0] == claim["metadata"]["namespace"]:
+                self.queue.add(key)
+
+    async def _schedule(self, key: Key) -> None:
+        pod = self._pods.get(*key)
+        if not pod or terminating(pod) or pod["spec"].get("schedulingGates"):
+            return
+        if pod["spec"]["schedulerName"] != "default-scheduler":
+            return
+        if obstacle := await self._obstacle(pod):
+            await self._report(pod, obstacle)
+            return
+        binding = {
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"name": key[1], "uid": pod["metadata"]["uid"]},
+            "target": {"kind": "Node", "name": NODE},
+        }
+        await self._client.request("POST", POD.path(*key, "binding"), binding)
+
+    async def _obstacle(self, pod: Obj) -> str | None:
+        if not pod["spec"].get("nodeSelector", {}).items() <= LABELS.items():
+            return "the node does not match the pod's nodeSelector"
+        unbound = []
+        for name in filter(None, (claim_name(pod, volume) for volume in pod["spec"].get("volumes", ()))):
+            claim = self._claims.get(pod["metadata"]["namespace"], name)
+            if not claim:
+                return f'persistentvolumeclaim "{name}" not found'
+            if terminating(claim):
+                return f'persistentvolumeclaim "{name}" is being deleted'
+            if status(claim).get("phase") != "Bound":
+                unbound.append(claim)
+        for claim in unbound:
+            await self._select_node(claim)
+        return f'persistentvolumeclaim "{unbound[0]["metadata"]["name"]}" is not bound' if unbound else None
+
+    async def _select_node(self, claim: Obj) -> None:
+        storage_class = self._classes.get("", claim["spec"].get("storageClassName", "")) or {}
+        late = storage_class.get("volumeBindingMode") == "WaitForFirstConsumer"
+        if late and not claim["spec"].get("volumeName") and _SELECTED_NODE not in annotations(claim):
+            await self._client.change(CLAIM, claim, {"metadata": {"annotations": {_SELECTED_NODE: NODE}}})
+
+    async def _report(self, pod: Obj, obstacle: str) -> None:
+        if all(each.get("message") != obstacle for each in status(pod).get("conditions", ())):
+            condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+            condition |= {"message": obstacle, "lastTransitionTime": now()}
+            await self._client.change(POD, pod, {"status": {"conditions": [condition]}}, sub="status")

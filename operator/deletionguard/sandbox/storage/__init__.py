@@ -1,0 +1,1 @@
+"""The storage stand-in: a CSI driver over plain directories, and the three controllers around it."""

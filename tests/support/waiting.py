@@ -1,0 +1,29 @@
+"""Waiting on a condition."""
+
+import inspect
+import os
+import time
+
+PATIENCE = float(os.environ.get("DELETIONGUARD_PATIENCE", 60))
+
+
+def wait_for(check, what="", *, timeout=PATIENCE):
+    """Calls `check` until it gives something truthy, and returns that.
+
+    A failed assertion, or a field that is not there yet, counts as "not yet" and is shown at the timeout.
+    """
+    __tracebackhide__ = True
+    deadline, pause = time.monotonic() + timeout, 0.02
+    while True:
+        try:
+            if last := check():
+                return last
+        except (AssertionError, LookupError) as error:
+            last = error
+        if time.monotonic() > deadline:
+            raise AssertionError(f"waited {timeout:.0f} s for {what or _source(check)}; last got {last!r}")
+        time.sleep(pause := min(pause * 1.3, 0.25))
+
+
+def _source(check):
+    return f"`{inspect.getsource(check).strip()}`" if inspect.isfunction(check) else repr(check)
