@@ -9,11 +9,12 @@ from typing import Annotated
 
 import typer
 
-from deletionguard.cli import deletion, look, release, undo
+from deletionguard.cli import deletion, drill, look, release, undo
 from deletionguard.cli.audit import audit
+from deletionguard.cli.demo import demo
 from deletionguard.cli.options import verb_first
-from deletionguard.cli.sandbox import app as sandbox
 from deletionguard.cli.plan import plan
+from deletionguard.cli.sandbox import app as sandbox
 from deletionguard.cli.uninstall import uninstall
 
 app = typer.Typer(
@@ -36,9 +37,11 @@ app.command()(deletion.retry)
 app.command()(deletion.override)
 app.command()(undo.purge)
 app.command()(release.release)
-app.add_typer(sandbox, name="sandbox")
+app.command()(drill.drill)
 app.command()(audit)
 app.command()(plan)
+app.command()(demo)
+app.add_typer(sandbox, name="sandbox")
 
 
 def _show_version(asked: bool) -> None:

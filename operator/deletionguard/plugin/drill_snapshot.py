@@ -136,7 +136,7 @@ async def drill(client: Client, gate: SnapshotGate, claim: Obj, image: str | Non
             scratch, await scratch.create(CLAIM, {"spec": spec}), f"pvc/{name}", image, waiter
         ):
             return "NotVerified", (
-                "the snapshot became ready, but its restore was not tried: the storage class waits for a pod. "
+                "the snapshot became ready, but was not restored: the storage class waits for a pod. "
                 "Pass --image with any small image, such as registry.k8s.io/pause:3.10"
             )
     message = "a snapshot became ready and was restored to a scratch claim"

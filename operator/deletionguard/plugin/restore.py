@@ -115,7 +115,7 @@ async def _choose(records: Records, request: Request) -> list[Save]:
 async def _plan(client: Client, request: Request, save: Save) -> Step | None:
     """None for a claim that was never deleted."""
     live = await objects.if_allowed(save.target.get(client))
-    if live is None:
+    if live is None or not save.has_data:
         return Step(save)
     same, in_place = objects.uid_of(live) == save.uid, request.in_place(save)
     if not objects.is_terminating(live):

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from deletionguard.api import names
 from deletionguard.api.record import Record, Ref, SavedClaim
 from deletionguard.api.resources import CLAIM, NAMESPACE, Obj
+from deletionguard.decide.claims import restore_source
 from deletionguard.plugin.objects import Target
 from deletionguard.plugin.records import happened_at
 
@@ -45,16 +45,22 @@ class Save:
     def workloads(self) -> list[Ref]:
         return self.record.spec.workloads if self.final else [self.record.spec.target]
 
+    @property
+    def has_data(self) -> bool:
+        """False once its volume has been given back and nothing else is kept."""
+        return self.name in self.record.restorable_claims() or self.record.status.phase == "Saving"
+
     def is_restored_as(self, claim: Obj) -> bool:
-        """Whether this live claim was made from this save."""
+        """Whether this live claim was made from this save, or is being filled from it."""
         volume = self.record.status.volume
         if self.final and volume and claim["spec"].get("volumeName") == volume.name:
             return True
-        source = claim["spec"].get("dataSource", {}).get("name", "")
+        source = claim["spec"].get("dataSource", {}).get("name")
         place = claim["metadata"]["namespace"], claim["metadata"]["name"]
-        return source.startswith(names.RESTORE_PREFIX) and any(
-            (each.namespace, each.name) == place and each.claim == self.name and each.state != "Failed"
+        return any(
+            each.state == "Running" or source == restore_source(self.record, each.id, self.name)
             for each in self.record.status.restores
+            if (each.namespace, each.name) == place and each.claim == self.name and not each.as_snapshot
         )
 
 

@@ -27,13 +27,9 @@ class Scratch:
     async def create(self, resource: Resource, body: Obj) -> Callable[[], Awaitable[Obj]]:
         """Returns a way to read the object again."""
         target = Target(resource, self.namespace, PREFIX + secrets.token_hex(5))
-        annotations = body.get("metadata", {}).get("annotations", {})
-        metadata = {
-            "name": target.name,
-            "namespace": self.namespace,
-            "labels": LABELS,
-            "annotations": annotations,
-        }
+        given = body.get("metadata", {})
+        labels = {**given.get("labels", {}), **LABELS}
+        metadata = {**given, "name": target.name, "namespace": self.namespace, "labels": labels}
         self._made.append(target)  # First: an interrupted request may still have been carried out.
         await self.client.create(resource, {**body, "metadata": metadata})
 

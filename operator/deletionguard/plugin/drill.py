@@ -1,0 +1,249 @@
+"""`drill`: tries a guard's gates on its real targets, with the user's own rights, and deletes nothing."""
+
+from collections.abc import AsyncIterator, Awaitable, Sequence
+from dataclasses import dataclass
+
+from deletionguard.api import duration, names
+from deletionguard.api.gates import CheckGate, Gate, JobGate, SnapshotGate
+from deletionguard.api.guard import GuardSpec
+from deletionguard.api.record import Ref
+from deletionguard.api.resources import CLAIM, CLUSTER_GUARD, GUARD, JOB, NAMESPACE, Obj
+from deletionguard.cluster.evaluator import EvaluationError, Evaluator
+from deletionguard.gates.check import lean, run_check
+from deletionguard.gates.job_manifest import BadTemplate, build_job
+from deletionguard.kube.client import ApiError, Client
+from deletionguard.plugin import actions, drill_snapshot, objects, words
+from deletionguard.plugin.delete import refusal
+from deletionguard.plugin.drill_snapshot import Result, Verdict
+from deletionguard.plugin.errors import Code, Problem
+from deletionguard.plugin.objects import Target
+from deletionguard.plugin.scratch import PREFIX, scratch_in
+from deletionguard.plugin.terminal import say, table
+from deletionguard.plugin.waiting import Waiter
+from deletionguard.vault import jobs
+
+
+@dataclass(frozen=True)
+class Options:
+    run_jobs: bool = False
+    image: str | None = None
+    limit: int = 3
+    timeout: float = 0  # For each step. Zero means the gate's own.
+
+
+@dataclass(frozen=True)
+class Finding:
+    step: str
+    object: str
+    result: Result
+    message: str
+
+
+@dataclass(frozen=True)
+class Subject:
+    target: Target
+    obj: Obj
+    direct: bool  # Else a claim that is guarded through its workload.
+
+
+@dataclass(frozen=True)
+class Drill:
+    client: Client
+    label: str  # As in records: `name`, or `cluster/name`.
+    guard: Obj
+    spec: GuardSpec
+    namespace: str | None  # None: a cluster guard, in every namespace.
+    options: Options
+
+
+async def prepare(
+    client: Client, named: Sequence[str], namespace: str, confined: bool, options: Options
+) -> Drill:
+    """`confined`: a cluster guard is drilled in this namespace only."""
+    kind, name = objects.split(["dg", *named] if len(named) == 1 and "/" not in named[0] else named)
+    resource = CLUSTER_GUARD if kind == "cluster" else await objects.served_kind(client, kind)
+    if resource is None or resource not in (GUARD, CLUSTER_GUARD):
+        raise Problem("name a guard: NAME, or cdg/NAME for a cluster guard", Code.USAGE)
+    target = Target(resource, namespace if resource.namespaced else None, name)
+    guard = await client.get(resource, namespace, name)
+    if guard is None:
+        raise Problem(f"there is no {target.located}", Code.NOT_FOUND)
+    label = name if resource.namespaced else f"cluster/{name}"
+    scope = namespace if resource.namespaced or confined else None
+    return Drill(client, label, guard, GuardSpec.model_validate(guard["spec"]), scope, options)
+
+
+async def _in_scope(drill: Drill, target: Target) -> bool:
+    if drill.spec.namespace_selector is None or target.home is None:
+        return True
+    namespace = await drill.client.get(NAMESPACE, None, target.home, metadata_only=True)
+    return bool(
+        namespace and drill.spec.namespace_selector.matches(namespace["metadata"].get("labels") or {})
+    )
+
+
+async def _candidates(drill: Drill) -> AsyncIterator[tuple[Target, bool]]:
+    client = drill.client
+    for selection in drill.spec.targets:
+        resource = await objects.resource_of(client, selection.api_version, selection.kind)
+        if resource is None or (drill.namespace and not resource.namespaced):
+            continue
+        for obj in await client.list(resource, drill.namespace, metadata_only=True):
+            meta, target = obj["metadata"], Target.of(resource, obj)
+            if selection.selects(meta["name"], meta.get("labels") or {}) and await _in_scope(drill, target):
+                yield target, True
+    for claim in await objects.if_allowed(client.list(CLAIM, drill.namespace, metadata_only=True)) or ():
+        if drill.label in objects.guards_on(claim):
+            yield Target.of(CLAIM, claim), False
+
+
+async def _subjects(drill: Drill) -> tuple[list[Subject], int]:
+    """Up to the limit of each kind, and how many were left out."""
+    direct: dict[Target, bool] = {}
+    async for target, is_direct in _candidates(drill):
+        if not target.name.startswith(PREFIX) and target.home != names.VAULT:
+            direct.setdefault(target, is_direct)
+    subjects: list[Subject] = []
+    left_out = 0
+    for target in direct:
+        if sum(each.target.resource == target.resource for each in subjects) >= drill.options.limit:
+            left_out += 1
+            continue
+        obj = await drill.client.get(target.resource, target.namespace, target.name)
+        if obj and not objects.is_terminating(obj):
+            subjects.append(Subject(target, obj, direct[target]))
+    return subjects, left_out
+
+
+def _readiness(drill: Drill) -> Verdict:
+    status = drill.guard.get("status", {})
+    ready = next((each for each in status.get("conditions", ()) if each["type"] == "Ready"), None)
+    if not drill.spec.holds:
+        return "Failed", f"its mode is {drill.spec.mode}, so it holds nothing"
+    if ready is None or status.get("observedGeneration") != drill.guard["metadata"]["generation"]:
+        return "Failed", "the operator has not looked at this version of it"
+    return ("Passed", "it is Ready") if ready["status"] == "True" else ("Failed", ready["message"])
+
+
+async def _hold(drill: Drill, subject: Subject) -> Verdict:
+    if drill.label not in objects.guards_on(subject.obj):
+        return "Failed", "it does not carry the guard's finalizer"
+    if await refusal(drill.client, subject.target, objects.uid_of(subject.obj), dry_run=True):
+        return "Passed", "it has the finalizer, and a dry-run DELETE was refused"
+    return "Passed", "it has the finalizer, and a DELETE would be admitted and held"
+
+
+async def _is_skipped(drill: Drill, gate: Gate, subject: Subject) -> bool:
+    if gate.when is None:
+        return False
+    me = await actions.whoami(drill.client)
+    request = {"userInfo": me.dump(), "options": {"propagationPolicy": "Background"}}
+    evaluator = Evaluator()
+    try:
+        return not await evaluator.evaluate(
+            "when", gate.when, {"target": lean(subject.obj), "request": request}
+        )
+    except EvaluationError:
+        return False  # As in a real deletion.
+    finally:
+        await evaluator.close()
+
+
+async def _check(drill: Drill, settings: CheckGate, subject: Subject) -> Verdict:
+    own = drill.guard["metadata"].get("namespace")
+    namespace = own or settings.namespace or subject.target.home or ""
+    verdict = await run_check(drill.client, settings, subject.obj, namespace, words.now(), confined=bool(own))
+    return "Passed" if verdict.state == "Passed" else "Failed", verdict.message
+
+
+async def _job(drill: Drill, settings: JobGate, subject: Subject, waiter: Waiter) -> Verdict:
+    target = subject.target
+    if not drill.options.run_jobs:
+        return "NotVerified", "a Job may have side effects, so it runs only with --run-jobs"
+    if not (namespace := target.home or settings.namespace):
+        return "Failed", "the target has no namespace, so the gate must name one for its Job"
+    ref = Ref(
+        api_version=target.resource.api_version,
+        kind=target.resource.kind,
+        namespace=target.namespace,
+        name=target.name,
+        uid=objects.uid_of(subject.obj),
+    )
+    async with scratch_in(drill.client, namespace) as scratch:
+        read = await scratch.create(JOB, build_job(settings, ref, namespace, "", {}))
+        async for _ in waiter.until("its Job to end"):
+            job = await read()
+            why = await jobs.diagnosis(drill.client, job)
+            if jobs.ending(job):
+                break
+            waiter.report(str(target), why or f"running Job {job['metadata']['name']}")
+    return ("Failed", f"its Job failed: {why}") if jobs.has_failed(job) else ("Passed", "its Job succeeded")
+
+
+async def _gate(drill: Drill, gate: Gate, subject: Subject) -> Verdict:
+    if await _is_skipped(drill, gate, subject):
+        return "Skipped", "its `when` is false for a DELETE by you"
+    settings = gate.settings
+    own_timeout = duration.parse(gate.timeout or settings.default_timeout or "0s").total_seconds()
+    waiter = Waiter(drill.options.timeout or own_timeout)
+    if isinstance(settings, SnapshotGate):
+        return await drill_snapshot.drill(drill.client, settings, subject.obj, drill.options.image, waiter)
+    if isinstance(settings, CheckGate):
+        return await _check(drill, settings, subject)
+    assert isinstance(settings, JobGate)
+    return await _job(drill, settings, subject, waiter)
+
+
+def _applies(gate: Gate, subject: Subject) -> bool:
+    if gate.snapshot:
+        return subject.target.resource == CLAIM
+    return subject.direct or gate.job is None
+
+
+async def _tried(drill: Drill, step: str, subject: Subject, attempt: Awaitable[Verdict]) -> Finding:
+    verdict: Verdict
+    try:
+        verdict = await attempt
+    except (Problem, BadTemplate) as error:
+        verdict = "Failed", str(error)
+    except ApiError as error:
+        if error.status in (0, 401):
+            raise
+        lacks_rights = error.status == 403 and " cannot " in error.message
+        verdict = "NotVerified" if lacks_rights else "Failed", error.message
+    return Finding(step, str(subject.target) if drill.namespace else subject.target.located, *verdict)
+
+
+async def run(drill: Drill) -> list[Finding]:
+    findings = [Finding("guard", drill.label, *_readiness(drill))]
+    subjects, left_out = await _subjects(drill)
+    if not subjects:
+        return [*findings, Finding("targets", "-", "Failed", "it matches no live object")]
+    if left_out:
+        findings.append(Finding("targets", "-", "NotVerified", f"{left_out} more were left out by --limit"))
+    findings += [await _tried(drill, "hold", each, _hold(drill, each)) for each in subjects]
+    for gate in drill.spec.gates:
+        step, concerned = f"{gate.name} ({gate.type})", [each for each in subjects if _applies(gate, each)]
+        if not (gate.snapshot or gate.check or gate.job):
+            findings.append(Finding(step, "-", "NotVerified", "only a real deletion runs it"))
+        elif not concerned:
+            findings.append(Finding(step, "-", "NotVerified", "it applies to none of these objects"))
+        else:
+            findings += [await _tried(drill, step, each, _gate(drill, gate, each)) for each in concerned]
+    return findings
+
+
+def overall(findings: Sequence[Finding]) -> Result:
+    results = {each.result for each in findings}
+    return "Failed" if "Failed" in results else "NotVerified" if "NotVerified" in results else "Passed"
+
+
+def show(findings: Sequence[Finding]) -> None:
+    table(
+        ["STEP", "OBJECT", "RESULT", "MESSAGE"], [[e.step, e.object, e.result, e.message] for e in findings]
+    )
+    unverified = sum(each.result == "NotVerified" for each in findings)
+    if overall(findings) == "Passed":
+        say("The drill passed.", "good")
+    elif overall(findings) == "NotVerified":
+        say(f"Nothing failed, but {words.count(unverified, 'step')} could not be verified.", "warning")

@@ -1,0 +1,89 @@
+"""`drill`, as a tenant."""
+
+import json
+
+import pytest
+
+from deletionguard.api.resources import CLAIM, JOB, POD, RECORD, SNAPSHOT
+from deletionguard.plugin.errors import Code
+from tests.plugin.steps import as_json, running
+from tests.support import build, wait_for
+
+
+def results(report):
+    return {each["step"].split()[0]: each["result"] for each in report["steps"]}
+
+
+def leaves_nothing(kube, ns, before):
+    sandbox = kube.sandbox
+    for kind in (CLAIM, SNAPSHOT, POD, JOB):
+        assert not [each for each in kube.list(kind, ns) if "drill" in each["metadata"]["name"]]
+    assert not kube.list(RECORD, ns)
+    wait_for(lambda: sandbox.stored_volumes() | sandbox.stored_snapshots() <= before)
+
+
+def stored(kube):
+    return kube.sandbox.stored_volumes() | kube.sandbox.stored_snapshots()
+
+
+def check(expression):
+    return {
+        "name": "backup",
+        "check": {**build.selecting("ConfigMap", app="backup"), "expression": expression},
+    }
+
+
+def test_a_drill_tries_every_gate_under_a_guard_that_selects_every_claim(kube, ns):
+    claim, data = kube.filled_claim(ns)
+    kube.create(build.config_map(ns, labels={"app": "backup"}))
+    job = {
+        "name": "flush",
+        "job": {"template": build.job_template('test "$DELETIONGUARD_TARGET_NAME" = data')},
+    }
+    kube.protect(ns, build.selecting(), gates=[check("size(objects) == 1"), job, build.SNAPSHOT_GATE])
+    before = stored(kube)
+
+    report = as_json(kube.tenant(ns, "edit"), "drill", "guard", "--run-jobs")
+
+    assert results(report) == dict.fromkeys(["guard", "hold", "backup", "flush", "final-snapshot"], "Passed")
+    assert kube.read(claim) == data
+    leaves_nothing(kube, ns, before)
+
+
+def test_a_drill_fails_on_a_false_check_and_runs_no_job_unasked(kube, ns):
+    claim, _ = kube.filled_claim(ns)
+    job = {"name": "flush", "job": {"template": build.job_template("exit 1")}}
+    kube.protect(ns, claim, gates=[check("size(objects) == 1"), job])
+
+    done = kube.tenant(ns, "edit").cli("drill", "dg/guard", "-o", "json", check=False)
+
+    assert done.returncode == Code.FAILED
+    found = results(json.loads(done.stdout))
+    assert (found["backup"], found["flush"]) == ("Failed", "NotVerified")
+
+
+def test_a_class_that_waits_for_a_pod_is_verified_only_with_an_image(kube, ns):
+    late = kube.create(build.storage_class(late=True))["metadata"]["name"]
+    workload = kube.ready(kube.create(build.statefulset(ns, storage_class=late)))
+    kube.protect(ns, workload, count=2)
+    tenant, before = kube.tenant(ns, "edit"), stored(kube)
+
+    assert results(as_json(tenant, "drill", "guard"))["final-snapshot"] == "NotVerified"
+    assert as_json(tenant, "drill", "guard", "--image", "example.invalid/pause")["result"] == "Passed"
+
+    leaves_nothing(kube, ns, before)
+
+
+@pytest.mark.standin
+def test_an_interrupted_drill_cleans_up(kube, ns):
+    slow = kube.create(build.storage_class(delaySeconds=2))["metadata"]["name"]
+    claim, _ = kube.filled_claim(ns, storageClassName=slow)
+    keeping = kube.create(build.snapshot_class(policy="Retain"))["metadata"]["name"]
+    kube.protect(ns, claim, gates=[{"name": "snap", "snapshot": {"volumeSnapshotClassName": keeping}}])
+    before = stored(kube)
+
+    with running(kube, "drill", "guard", "-n", ns) as drill:
+        drill.says("restoring it to a scratch claim")
+        assert drill.interrupt() == Code.INTERRUPTED
+
+    leaves_nothing(kube, ns, before)
