@@ -3,15 +3,12 @@
 import contextlib
 import functools
 import os
-import shutil
 import signal
-import tempfile
 import urllib.request
-from pathlib import Path
 
 from deletionguard.api import names
 from deletionguard.api.resources import POD
-from deletionguard.sandbox.cluster import NAMESPACE, Sandbox
+from deletionguard.sandbox.cluster import NAMESPACE, Sandbox, scratch_directory
 from tests.support.kube import Kube
 
 
@@ -69,18 +66,8 @@ def _is_reborn(before, pod):
 
 
 @contextlib.contextmanager
-def scratch_directory():
-    """In memory where possible: etcd is then quick on any disk."""
-    parent = (
-        "/dev/shm" if os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 2**30 else None
-    )
-    with tempfile.TemporaryDirectory(prefix="deletionguard-", dir=parent) as directory:
-        yield Path(directory)
-
-
-@contextlib.contextmanager
 def started(**options):
     """A cluster without the product, which ends with this process at the latest."""
     with scratch_directory() as directory, Cluster(directory) as cluster:
-        cluster.up(**options)
+        cluster.up(throwaway=True, **options)
         yield cluster

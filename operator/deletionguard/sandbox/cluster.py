@@ -10,8 +10,9 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -40,6 +41,15 @@ def chart() -> Path:
     raise SandboxError("this installation of deletionguard lacks its chart")
 
 
+@contextlib.contextmanager
+def scratch_directory() -> Iterator[Path]:
+    """In memory where there is room, so that a slow disk does not slow etcd."""
+    memory = "/dev/shm"
+    usable = os.access(memory, os.W_OK) and shutil.disk_usage(memory).free > 2**30
+    with tempfile.TemporaryDirectory(prefix="deletionguard-", dir=memory if usable else None) as directory:
+        yield Path(directory)
+
+
 def wait(check: Callable[[], T | None], what: str, seconds: float = 120) -> T:
     deadline = time.monotonic() + seconds
     while not (found := check()):
@@ -63,6 +73,7 @@ class Sandbox(Layout):
 
     @property
     def config(self) -> Settings:
+        self._check_running()
         return Settings.load(self.settings)
 
     def up(
@@ -71,6 +82,7 @@ class Sandbox(Layout):
         kubernetes: str = binaries.DEFAULT_RELEASE,
         csi_bin: Path | None = None,
         replicas: int = 1,
+        throwaway: bool = False,
         say: Callable[[str], None] = lambda _: None,
     ) -> None:
         """Starts a cluster without the product."""
@@ -78,7 +90,8 @@ class Sandbox(Layout):
             raise SandboxError(f"{csi_bin} lacks these programs: {', '.join(absent)}")
         self._check_vacant()
         programs = {name: str(path) for name, path in binaries.programs(kubernetes, say).items()}
-        self._furnish(Settings(kubernetes, csi_bin and str(csi_bin.resolve()), replicas, _port(), programs))
+        upstream = str(csi_bin.resolve()) if csi_bin else None
+        self._furnish(Settings(kubernetes, upstream, replicas, _port(), programs, throwaway))
         say(f"Starting Kubernetes {kubernetes}")
         self._start_supervisor()
 
@@ -249,7 +262,6 @@ class Sandbox(Layout):
         with self._supervisor.stdout as answer:
             said = answer.read().decode()
         if said != "ready":
-            self.down()
             raise SandboxError(f"the sandbox did not start: {said or tail(log)}")
 
     def _bare_environment(self) -> dict[str, str]:

@@ -22,6 +22,7 @@ class Settings:
     replicas: int
     port: int
     programs: dict[str, str]
+    throwaway: bool = False  # Whether its directory is removed when it is stopped.
 
     @property
     def server(self) -> str:

@@ -9,6 +9,7 @@ import contextlib
 import fcntl
 import logging
 import os
+import shutil
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
@@ -148,6 +149,8 @@ async def _supervise(layout: Layout) -> None:
         _report(str(failures.exceptions[0]))
     finally:
         children.kill_all()
+    if work.cancelled() and Settings.load(layout.settings).throwaway:
+        shutil.rmtree(layout.directory, ignore_errors=True)
 
 
 def main(directory: str) -> None:

@@ -142,7 +142,7 @@ class Launcher:
             return await self._claimed(claim)
         if "hostPath" in volume:
             return self._on_node(volume["hostPath"]["path"])
-        place = self.home / "volumes" / volume["name"]
+        place: Path = self.home / "volumes" / volume["name"]
         place.mkdir(parents=True, exist_ok=True)
         for source in volume["projected"]["sources"] if "projected" in volume else [volume]:
             for path, content in (await self._files(source)).items():

@@ -111,14 +111,18 @@ class Pod:
     async def _stop(self) -> None:
         usual = self.obj["spec"]["terminationGracePeriodSeconds"]
         grace = max(self.obj["metadata"].get("deletionGracePeriodSeconds", usual), 1)
-        stopping = asyncio.gather(*(each.stop(grace) for each in (*self.mains, *self.inits)))
-        forced = asyncio.ensure_future(self._gone.wait())
+        stopping = asyncio.create_task(self._stop_containers(grace))
+        forced = asyncio.create_task(self._gone.wait())
         try:
             await asyncio.wait([stopping, forced], return_when="FIRST_COMPLETED")
-            await asyncio.gather(*(each.stop(_FORCED_GRACE) for each in (*self.mains, *self.inits)))
+            if not stopping.done():
+                await self._stop_containers(_FORCED_GRACE)
             await stopping
         finally:
             forced.cancel()
+
+    async def _stop_containers(self, grace: float) -> None:
+        await asyncio.gather(*(each.stop(grace) for each in (*self.mains, *self.inits)))
 
     async def _keep_reporting(self) -> None:
         final = False

@@ -1,0 +1,43 @@
+"""`demo`: the main job from start to end, in a sandbox that is thrown away."""
+
+import textwrap
+import time
+
+from deletionguard.cli.output import say
+from deletionguard.cli.sandbox import opened
+
+
+class Terminal:
+    def heading(self, text: str) -> None:
+        say("")
+        say(text, "bold")
+
+    def text(self, text: str) -> None:
+        say(text)
+
+    def command(self, text: str) -> None:
+        say(f"  $ {text}", "bold")
+
+    def output(self, text: str) -> None:
+        for line in textwrap.indent(text.rstrip(), "    ").splitlines():
+            say(line)
+
+    def verdict(self, text: str) -> None:
+        say(text, "good")
+
+
+def demo() -> None:
+    """Watch a guard save a database from a bad merge, in a throw-away local cluster."""
+    from deletionguard.sandbox.cluster import scratch_directory
+    from deletionguard.sandbox.demo import Demo
+
+    began = time.monotonic()
+    with scratch_directory() as directory, opened(directory) as sandbox:
+        say("The control plane is real; the node and the storage are stand-ins. No other cluster is touched.")
+        sandbox.up(throwaway=True, say=say)
+        say("Installing DeletionGuard from its chart")
+        sandbox.install()
+        Demo(sandbox, Terminal()).run()
+    say("")
+    say(f"That took {time.monotonic() - began:.0f} s, and the cluster has gone.")
+    say("To try guards of your own: deletionguard sandbox up --dir DIRECTORY")

@@ -1,0 +1,145 @@
+"""The demo: a bad merge, a broken snapshot class, and the revert.
+
+Every command shown is really run, and every claim that the text makes is checked first.
+"""
+
+import hashlib
+import shutil
+from pathlib import Path
+from typing import Protocol
+
+import yaml
+
+from deletionguard.api.resources import Obj
+from deletionguard.sandbox import SandboxError
+from deletionguard.sandbox.cluster import Sandbox, wait
+from deletionguard.sandbox.layout import SNAPSHOT_CLASS, SNAPSHOT_SUFFIX
+
+_MANIFESTS = Path(__file__).parent / "shop"
+_CLASSES = Path(__file__).parent / "storage" / "classes.yaml"
+_SHOP = ("-n", "shop")
+_PRUNABLE = ("apps/v1/StatefulSet", "core/v1/PersistentVolumeClaim")
+_FILE = "table.txt"
+_PATIENCE = 60
+
+
+class Audience(Protocol):
+    def heading(self, text: str) -> None: ...
+    def text(self, text: str) -> None: ...
+    def command(self, text: str) -> None: ...
+    def output(self, text: str) -> None: ...
+    def verdict(self, text: str) -> None: ...
+
+
+class Demo:
+    def __init__(self, sandbox: Sandbox, audience: Audience) -> None:
+        self._sandbox, self._to = sandbox, audience
+        self._repository = sandbox.directory / "repository"
+
+    def run(self) -> None:
+        self._deploy()
+        saved = self._prune()
+        self._break_snapshots()
+        self._revert(saved)
+
+    def _deploy(self) -> None:
+        self._to.heading("1. Two databases and a guard")
+        self._to.text(
+            "A directory plays the Git repository, and `kubectl apply --prune` the sync. The guard:"
+        )
+        shutil.copytree(_MANIFESTS, self._repository)
+        self._to.output((self._repository / "guard.yaml").read_text())
+        self._sandbox.execute("kubectl", "create", "namespace", "shop")
+        self._sync()
+        for name in ("orders", "invoices"):
+            self._await_database(name)
+        wait(lambda: self._guard().get("protected") == 4, "the guard to hold four objects", _PATIENCE)
+        self._show("kubectl", "get", "deletionguards", *_SHOP)
+        self._to.text("The orders database has written to its volume:")
+        self._show("kubectl", "logs", "orders-0", *_SHOP)
+
+    def _prune(self) -> bytes:
+        self._to.heading("2. A bad merge drops orders.yaml")
+        table = self._table("orders")
+        before = table.read_bytes()
+        (self._repository / "orders.yaml").unlink()
+        self._sync()
+        wait(lambda: not self._sandbox.read("pvc", "orders", *_SHOP), "the claim to go", _PATIENCE)
+        wait(lambda: not table.exists(), "the volume to be erased", _PATIENCE)
+        self._to.text("The claim was held until its pod had stopped and its snapshot was ready:")
+        self._show("kubectl", "deletionguard", "history", *_SHOP)
+        saved = (self._sandbox.volumes / f"{self._final_snapshot()}{SNAPSHOT_SUFFIX}" / _FILE).read_bytes()
+        self._to.text("The volume has been erased. This is what the snapshot holds:")
+        self._to.output(saved.decode())
+        _require(saved == before + b"clean shutdown\n", "the snapshot lacks some of the data")
+        self._to.verdict(f"Saved, down to the line written at shutdown ({_digest(saved)}).")
+        return saved
+
+    def _break_snapshots(self) -> None:
+        self._to.heading("3. Someone breaks snapshots")
+        before = self._table("invoices").read_bytes()
+        self._show("kubectl", "delete", "volumesnapshotclass", SNAPSHOT_CLASS)
+        self._await_degraded("True")
+        self._show("kubectl", "get", "deletionguards", *_SHOP)
+        refused = not self._show("kubectl", "delete", "pvc", "invoices", *_SHOP, "--wait=false", check=False)
+        _require(refused, "the deletion was not refused")
+        _require(self._table("invoices").read_bytes() == before, "the invoices have changed")
+        self._to.verdict(f"Refused, and the invoices are intact ({_digest(before)}).")
+        classes = [each for each in yaml.safe_load_all(_CLASSES.read_text()) if "deletionPolicy" in each]
+        self._sandbox.execute("kubectl", "apply", "-f", "-", stdin=yaml.safe_dump_all(classes))
+        self._await_degraded("False")
+        self._to.text("With the class put back, the guard recovers by itself.")
+
+    def _revert(self, saved: bytes) -> None:
+        self._to.heading("4. The merge is reverted")
+        shutil.copy(_MANIFESTS / "orders.yaml", self._repository)
+        self._sync()
+        self._await_database("orders")
+        self._show("kubectl", "logs", "orders-0", *_SHOP)
+        _require(self._table("orders").read_bytes() == saved, "the orders did not come back")
+        self._to.verdict(f"The orders are back, byte for byte ({_digest(saved)}).")
+
+    def _sync(self) -> None:
+        kinds = [f"--prune-allowlist={kind}" for kind in _PRUNABLE]
+        apply = ("kubectl", "apply", *_SHOP, "-f", str(self._repository), "--prune", "--all", *kinds)
+        self._to.command("kubectl apply -n shop -f repository --prune ...")
+        lines = self._sandbox.execute(*apply).stdout.splitlines()
+        self._to.output("\n".join(line for line in lines if not line.endswith(("unchanged", "configured"))))
+
+    def _show(self, *command: str, check: bool = True) -> bool:
+        self._to.command(" ".join(command))
+        done = self._sandbox.execute(*command, check=check)
+        self._to.output(done.stdout + done.stderr)
+        return done.returncode == 0
+
+    def _guard(self) -> Obj:
+        status: Obj = self._sandbox.read("deletionguard", "databases", *_SHOP).get("status", {})
+        return status
+
+    def _await_degraded(self, status: str) -> None:
+        condition = f"--for=condition=Degraded={status}"
+        self._sandbox.execute("kubectl", "wait", "dg/databases", *_SHOP, condition, f"--timeout={_PATIENCE}s")
+
+    def _await_database(self, name: str) -> None:
+        logs = ("kubectl", "logs", f"{name}-0", *_SHOP)
+        wait(lambda: self._sandbox.execute(*logs, check=False).stdout, f"{name}-0 to start", _PATIENCE)
+
+    def _table(self, claim: str) -> Path:
+        volume = self._sandbox.read("pv", self._sandbox.read("pvc", claim, *_SHOP)["spec"]["volumeName"])
+        return self._sandbox.volumes / str(volume["spec"]["csi"]["volumeHandle"]) / _FILE
+
+    def _final_snapshot(self) -> str:
+        records = self._sandbox.read("deletionrecords", *_SHOP).get("items", ())
+        snapshots = [each for record in records for each in record["status"].get("snapshots", ())]
+        handles = [each["handle"] for each in snapshots if each["final"] and each["state"] == "Ready"]
+        _require(len(handles) == 1, f"the records name {len(handles)} final snapshots")
+        return str(handles[0])
+
+
+def _require(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise SandboxError(f"the demo went wrong: {otherwise}")
+
+
+def _digest(data: bytes) -> str:
+    return f"sha256 {hashlib.sha256(data).hexdigest()[:12]}"

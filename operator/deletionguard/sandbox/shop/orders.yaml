@@ -1,0 +1,31 @@
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: orders}
+spec:
+  accessModes: [ReadWriteOnce]
+  resources: {requests: {storage: 1Gi}}
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: orders}
+spec:
+  serviceName: orders
+  selector: {matchLabels: {app: orders}}
+  template:
+    metadata: {labels: {app: orders}}
+    spec:
+      volumes: [{name: data, persistentVolumeClaim: {claimName: orders}}]
+      containers:
+        - name: database
+          image: busybox
+          workingDir: /data
+          volumeMounts: [{name: data, mountPath: /data}]
+          command:
+            - sh
+            - -c
+            - |
+              trap 'echo clean shutdown >>table.txt; exit' TERM
+              # Random rows, so that an empty volume cannot pass for a restored one.
+              [ -e table.txt ] || od -An -N12 -w4 -tx4 /dev/urandom | sed 's/^/order/' >table.txt
+              cat table.txt
+              sleep 86400 & wait
