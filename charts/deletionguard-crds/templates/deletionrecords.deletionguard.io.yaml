@@ -312,6 +312,9 @@ spec:
                     reason:
                       description: Why, in their words.
                       type: string
+                    ofTerminating:
+                      description: 'For an override: whether the object was Terminating already, so that no snapshot is waited for.'
+                      type: boolean
                   required: [by, at]
               cancelled:
                 description: Set while the request is cancelled.
@@ -339,6 +342,9 @@ spec:
                   reason:
                     description: Why, in their words.
                     type: string
+                  ofTerminating:
+                    description: 'For an override: whether the object was Terminating already, so that no snapshot is waited for.'
+                    type: boolean
                 required: [by, at]
               override:
                 description: Set when the gates were waived.
@@ -366,6 +372,9 @@ spec:
                   reason:
                     description: Why, in their words.
                     type: string
+                  ofTerminating:
+                    description: 'For an override: whether the object was Terminating already, so that no snapshot is waited for.'
+                    type: boolean
                 required: [by, at]
               purged:
                 description: Set when what was saved was ordered erased.
@@ -393,6 +402,9 @@ spec:
                   reason:
                     description: Why, in their words.
                     type: string
+                  ofTerminating:
+                    description: 'For an override: whether the object was Terminating already, so that no snapshot is waited for.'
+                    type: boolean
                 required: [by, at]
               passedAt:
                 description: When the last deciding gate passed.

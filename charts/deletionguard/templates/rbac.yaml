@@ -256,3 +256,15 @@ rules:
 - apiGroups: [deletionguard.io]
   resources: [deletionactions]
   verbs: [create, override, purge]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: deletionguard-driller
+rules:
+- apiGroups: [deletionguard.io]
+  resources: [deletionguards, clusterdeletionguards, deletionrecords, deletionactions]
+  verbs: [get, list, watch]
+- apiGroups: [snapshot.storage.k8s.io]
+  resources: [volumesnapshots]
+  verbs: [get, list, watch, create, delete]

@@ -153,4 +153,9 @@ USER_ROLES = (
         "People who may waive gates and erase saved data",
         (_VIEW, Grant("create override purge", (r.ACTION,), "Override, purge, and remove our finalizers.")),
     ),
+    Role(
+        "deletionguard-driller",
+        "People who run drills, in addition to `edit`, which has no rights on snapshots",
+        (_VIEW, Grant(f"{READ} create delete", (r.SNAPSHOT,), "Take a drill's snapshot, and clear it away.")),
+    ),
 )

@@ -32,8 +32,8 @@ vault as you do `kube-system`. To guard other kinds, see [install.md](install.md
 _USERS_INTRO = """\
 ## Roles for people
 
-Each is a ClusterRole that works alone. Bind it in a namespace with a RoleBinding. Bound in the vault or
-cluster-wide, it reaches every namespace's deletions. None of them writes ClusterDeletionGuards."""
+Each is a ClusterRole, and needs none of the others. Bind it in a namespace with a RoleBinding. Bound in the
+vault or cluster-wide, it reaches every namespace's deletions. None writes ClusterDeletionGuards."""
 _POLICIES_INTRO = """\
 ## Admission policies
 

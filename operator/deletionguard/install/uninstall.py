@@ -1,0 +1,108 @@
+"""The chart's pre-delete hook: takes away what the operator made, apart from saved data.
+
+It changes nothing while a guard exists or a deletion is held, and can be run again after any failure.
+"""
+
+import asyncio
+
+from deletionguard.api import names
+from deletionguard.api import resources as r
+from deletionguard.api.resources import Obj, Resource
+from deletionguard.kube import discovery
+from deletionguard.kube.client import ApiError, Client
+from deletionguard.plugin import objects, release, words
+from deletionguard.plugin.errors import Problem
+from deletionguard.plugin.terminal import say, warn
+
+_OPERATOR_PODS = "app.kubernetes.io/name=deletionguard,app.kubernetes.io/component=operator"
+_STOP_SECONDS = 120
+_SHOWN = 10
+
+
+async def _guards(client: Client, resource: Resource) -> list[str]:
+    try:
+        found = await client.list(resource, metadata_only=True)
+    except ApiError as error:
+        if error.status == 404:  # Its CRD has gone.
+            return []
+        raise
+    return [objects.Target.of(resource, each).located for each in found]
+
+
+async def _guardable_kinds(client: Client) -> list[Resource]:
+    served, unavailable = await discovery.everything(client)
+    for version in unavailable:
+        warn(f"{version} is unavailable, so finalizers on its objects stay")
+    kinds = [each.resource for each in served if {"list", "patch"} <= each.verbs]
+    allowed = await asyncio.gather(*(client.can("patch", kind) for kind in kinds))
+    return [kind for kind, may in zip(kinds, allowed, strict=True) if may]
+
+
+async def _survey(client: Client, kinds: list[Resource]) -> release.Search:
+    """What still carries our finalizers, unless something forbids the uninstall."""
+    if guards := [*await _guards(client, r.GUARD), *await _guards(client, r.CLUSTER_GUARD)]:
+        raise Problem(
+            f"not uninstalling, because guards exist: {words.some(guards, _SHOWN)}. "
+            "Their targets would lose all protection. Delete the guards, then uninstall again"
+        )
+    found = await release.search(client, None, kinds)
+    for kind, why in found.unread.items():
+        raise Problem(f"not uninstalling, because {kind} cannot be checked for held deletions: {why}")
+    held = [
+        e.target.located for e in found.held if objects.is_terminating(e.obj) and objects.guards_on(e.obj)
+    ]
+    if held:
+        raise Problem(
+            f"not uninstalling, because deletions are held: {words.some(held, _SHOWN)}. "
+            "Their data may not be saved yet. See `deletionguard status -A`; "
+            "let them finish or `deletionguard release` them, then uninstall again"
+        )
+    return found
+
+
+async def _scale(client: Client, namespace: str, replicas: int) -> None:
+    await client.patch(r.DEPLOYMENT, namespace, names.OPERATOR, {"spec": {"replicas": replicas}})
+
+
+def _may_run(pod: Obj) -> bool:
+    return pod.get("status", {}).get("phase") not in ("Succeeded", "Failed")
+
+
+async def _await_stop(client: Client, namespace: str) -> None:
+    """A replica that still ran would put back whatever we remove."""
+    try:
+        async with asyncio.timeout(_STOP_SECONDS):
+            while any(map(_may_run, await client.list(r.POD, namespace, labels=_OPERATOR_PODS))):
+                await asyncio.sleep(0.25)
+    except TimeoutError:
+        raise Problem(
+            f"the operator's pods did not stop. See `kubectl get pods -n {namespace}`, then uninstall again"
+        ) from None
+
+
+async def _remove(client: Client, namespace: str, kinds: list[Resource]) -> None:
+    await _await_stop(client, namespace)
+    # Again, for what came meanwhile. From here the DELETE webhook, with nobody behind it, admits nothing.
+    found = await _survey(client, kinds)
+    await client.delete(r.MUTATING_WEBHOOKS, None, names.OPERATOR)
+    outcome = await release.release(client, found, "DeletionGuard is being uninstalled")
+    for name, why in outcome.failed.items():
+        raise Problem(f"the finalizer of {name} could not be removed: {why}. Mend that, then uninstall again")
+    await client.delete(r.VALIDATING_WEBHOOKS, None, names.OPERATOR)
+    await client.delete(r.LEASE, namespace, names.OPERATOR)
+    await client.delete(r.SECRET, namespace, names.CERTIFICATE_SECRET)
+    say(f"Released {words.count(len(outcome.released), 'object')}. Saved data stays in {names.VAULT}.")
+
+
+async def uninstall(client: Client, namespace: str) -> None:
+    kinds = await _guardable_kinds(client)
+    await _survey(client, kinds)
+    deployment = await client.get(r.DEPLOYMENT, namespace, names.OPERATOR)
+    if deployment:
+        await _scale(client, namespace, 0)
+    try:
+        await _remove(client, namespace, kinds)
+    except Exception:
+        if deployment:  # The installation stays, so it must work.
+            await _scale(client, namespace, deployment["spec"]["replicas"])
+        raise
