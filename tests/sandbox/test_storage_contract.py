@@ -150,7 +150,8 @@ def test_a_bound_content_stays_until_it_is_marked_as_being_deleted(sandbox, kube
     _, content = take(kube, ns)
     kube.delete(content)
     let_storage_catch_up(kube, ns)
-    assert kube.get(content)["status"]["snapshotHandle"] in sandbox.stored_snapshots()
+    assert kube.get(content)["metadata"]["uid"] == content["metadata"]["uid"]
+    assert content["status"]["snapshotHandle"] in sandbox.stored_snapshots()
     mark = {"snapshot.storage.kubernetes.io/volumesnapshot-being-deleted": "yes"}
     kube.patch(content, {"metadata": {"annotations": mark}})
     kube.gone(content)
