@@ -10,11 +10,11 @@ from deletionguard.audit.inventory import Inventory, defines
 from deletionguard.audit.objects import Item, dig, text, words
 from deletionguard.audit.phrase import Phrase, counted, some
 
-CROSSPLANE_FIELDS = (
-    *("compositionRef", "compositionSelector", "compositeDeletePolicy", "crossplane", "resourceRefs"),
-    *("forProvider", "deletionPolicy", "managementPolicies", "claimRef"),
+_COMPOSITION_FIELDS = (
+    *("compositionRef", "compositionSelector", "compositeDeletePolicy", "resourceRefs"),
+    *("crossplane", "writeConnectionSecretToRef"),
 )
-_COMPOSITION_FIELDS = CROSSPLANE_FIELDS[:5]
+CROSSPLANE_FIELDS = (*_COMPOSITION_FIELDS, "forProvider", "deletionPolicy", "managementPolicies", "claimRef")
 _MANAGED_FINALIZER = "finalizer.managedresource.crossplane.io"
 _COMPOSING_FINALIZERS = {"finalizer.apiextensions.crossplane.io", "composite.apiextensions.crossplane.io"}
 _STORAGE_FIELDS = frozenset(

@@ -132,11 +132,15 @@ def _helm_comments(text: str) -> list[tuple[int, str]]:
 def _syntax_error(text: str, error: yaml.MarkedYAMLError) -> Unreadable:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     start = error.context_mark.line + 1 if error.context_mark else line
-    lines = text.split("\n", line)
+    if "nesting depth" in (error.problem or ""):  # Newer libyaml looks ahead, and may notice first.
+        return Unreadable(_TOO_DEEP, line)
+    lines = dict(enumerate(text.split("\n", line)[:line], 1))
     for number in (start, line - 1, line):
-        if 0 < number <= len(lines) and "{{" in lines[number - 1]:
+        if "{{" in lines.get(number, ""):
             return Unreadable(UNRENDERED, number)
-    if line <= len(lines) and "\t" in lines[line - 1][: len(lines[line - 1]) - len(lines[line - 1].lstrip())]:
+        if re.match(r" *\xa0|[^#]*:\xa0", lines.get(number, "")):
+            return Unreadable("a no-break space stands where YAML needs a plain one", number)
+    if re.match(r" *\t", lines.get(line, "")):
         return Unreadable("indented with a tab; YAML needs spaces", line)
     context = f" ({error.context} that starts on line {start})" if error.context and start != line else ""
     return Unreadable(f"not valid YAML or JSON: {error.problem}{context}", line)

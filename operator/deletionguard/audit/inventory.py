@@ -1,7 +1,7 @@
 """Everything that was read, indexed so that no rule has to search."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from deletionguard.api.resources import group_of
@@ -118,11 +118,6 @@ class Inventory:
 
     def in_namespace(self, namespace: str) -> list[Item]:
         return self._namespaces.get(namespace, [])
-
-    def in_scope(self) -> Iterator[Item]:
-        """The audit's subjects. Objects of other namespaces were read only to explain these."""
-        scope = self.context.namespace
-        return (item for item in self.items.values() if scope is None or item.key.namespace in (scope, ""))
 
     def owners(self, item: Item) -> list[Item]:
         return list(self._owners.get(item.key, ()))

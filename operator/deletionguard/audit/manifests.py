@@ -103,7 +103,7 @@ def _item(value: Any) -> Item | None:
     known = _GROUPS.get(item.key.kind.lower())
     if item.key.kind == "List":
         raise Unreadable("a List needs a list of `items`")
-    if item.key.group == KUSTOMIZE or not (known or _looks_like_a_manifest(value)):
+    if item.key.group == KUSTOMIZE or not _looks_like_a_manifest(value, known is not None):
         return None
     _check(value, {"apiVersion": _TEXT, "kind": _TEXT, "metadata": _METADATA}, "")
     required = {"apiVersion": item.api_version, "kind": item.key.kind, "metadata.name": item.key.name}
@@ -122,12 +122,12 @@ def _item(value: Any) -> Item | None:
     return item
 
 
-def _looks_like_a_manifest(value: Obj) -> bool:
-    """Tools' own files have a type without metadata (kubeconfig), or metadata without a type."""
+def _looks_like_a_manifest(value: Obj, known_kind: bool) -> bool:
+    """Other files have parts of one: a kubeconfig has a type, and a chart's values may have a `kind`."""
     typed = ("apiVersion" in value) + ("kind" in value)
     if "metadata" in value:
         return typed > 0 or ("spec" in value and bool(text(value, "metadata", "name")))
-    return typed == 2 and "spec" in value
+    return (typed == 2) + known_kind + ("spec" in value) >= 2
 
 
 def _check(value: Any, shape: Any, path: str) -> None:

@@ -1,6 +1,6 @@
 """Which guards cover an object, and whether their gates do anything for it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from deletionguard.api import duration, names
@@ -56,11 +56,11 @@ class Guards:
         items = (*inventory.of_kind(objects.GUARD), *inventory.of_kind(objects.CLUSTER_GUARD))
         self.all = {item.key: Guard(item, guard_spec(item)) for item in items}
         self._index: dict[_Slot, list[tuple[Guard, Selection]]] = defaultdict(list)
-        for guard in self.all.values():
-            for target in guard.spec.targets:
-                self._index[guard.item.key.namespace, target.group_kind, _slot(target)].append(
-                    (guard, target)
-                )
+        targets = [(guard, target) for guard in self.all.values() for target in guard.spec.targets]
+        uses = Counter(label for _, target in targets for label in _labels(target))
+        for guard, target in targets:
+            slot = _slot(target, uses)
+            self._index[guard.item.key.namespace, target.group_kind, slot].append((guard, target))
 
     def naming(self, item: Item) -> list[Guard]:
         slots = [(), (item.key.name,), *item.labels.items()]
@@ -122,15 +122,13 @@ class Guards:
         return Verdict([], [Phrase("{} no longer names it, and lets go after lingerFor", key)])
 
 
-def _slot(target: Selection) -> tuple[str, ...]:
-    """Something that every selected object has, so that no object is tried against every guard."""
-    if target.selector is None:
-        return (target.name or "",)
-    return min((target.selector.match_labels or {}).items(), key=_commonness, default=())
+def _labels(target: Selection) -> list[tuple[str, str]]:
+    return list((target.selector.match_labels or {}).items()) if target.selector else []
 
 
-def _commonness(label: tuple[str, str]) -> bool:
-    return not label[0].endswith(("instance", "release", "app"))
+def _slot(target: Selection, uses: Counter[tuple[str, str]]) -> tuple[str, ...]:
+    """The rarest thing that every selected object has, so that no object is tried against every guard."""
+    return (target.name,) if target.name else min(_labels(target), key=uses.__getitem__, default=())
 
 
 def _guard_key(finalizer: str, item: Item) -> Key | None:

@@ -1,6 +1,7 @@
 """The audit's main question, object by object: what would be lost, by which route, and what stops it."""
 
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from deletionguard.api import names
@@ -36,28 +37,36 @@ class Assessment:
     @classmethod
     def of(cls, inventory: Inventory) -> "Assessment":
         assessment = cls(inventory, Data(inventory), Routes(inventory), Guards(inventory), [], [])
-        for item in inventory.in_scope():
+        for item in assessment.in_scope():
             if (stake := assessment.data.stake(item)) and assessment._is_subject(item, stake):
                 assessment._assess(item, stake)
         return assessment
+
+    def in_scope(self) -> Iterator[Item]:
+        """The audit's subjects. In a namespace's audit, the rest was read only to explain these."""
+        scope = self.inventory.context.namespace
+        return (
+            item for item in self.inventory.items.values() if scope is None or self._concerns(item, scope)
+        )
+
+    def _concerns(self, item: Item, scope: str) -> bool:
+        if item.key.namespace or item.kind == objects.NAMESPACE:
+            return scope == (item.key.namespace or item.key.name)
+        managers = [route.manager.namespace for route in self.routes.own(item) if route.manager]
+        instances = self.inventory.of_kind(defines(item)) if item.kind == objects.CRD else []
+        return scope in managers or any(each.key.namespace == scope for each in instances)
 
     def _is_subject(self, item: Item, stake: Stake) -> bool:
         if item.implied or item.key.namespace == names.VAULT:
             return False
         if stake.rule == "crd":
-            return not item.deleted_at and self._uninstallable(item) and self._concerns_scope(item)
+            return not item.deleted_at and self._uninstallable(item)
         if stake.rule == "finalizer":
             return not item.owner_references
         return not (stake.rule.startswith("crossplane") and self.data.is_composed(item))
 
     def _uninstallable(self, crd: Item) -> bool:
         return any(not route.stopped_by for route in self.routes.own(crd))
-
-    def _concerns_scope(self, crd: Item) -> bool:
-        scope = self.inventory.context.namespace
-        managers = [route.manager.namespace for route in self.routes.own(crd) if route.manager]
-        instances = (item.key.namespace for item in self.inventory.of_kind(defines(crd)))
-        return scope is None or scope in managers or scope in instances
 
     def _assess(self, item: Item, stake: Stake) -> None:
         verdicts = [self.guards.verdict(each, on_volumes=stake.on_volumes) for each in stake.claims or [item]]

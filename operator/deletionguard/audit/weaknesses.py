@@ -28,7 +28,7 @@ def _annotated(found: Assessment) -> Iterator[tuple[Item, Severity, Route, Findi
     """Unguarded objects that someone tried to keep, with each route that is still open."""
     at_risk = {finding.key: finding for finding in found.findings}
     protected = {each.key for each in found.protected}
-    for item in found.inventory.in_scope():
+    for item in found.in_scope():
         routes = found.routes.own(item)
         if item.key in protected or not any(route.stopped_by for route in routes):
             continue
@@ -147,7 +147,7 @@ def _class_finding(rule: str, item: Item, count: int, summary: str, fix: str) ->
 
 def guard_waves(found: Assessment) -> Iterator[Finding]:
     late: dict[Guard, list[Item]] = defaultdict(list)
-    for item in found.inventory.in_scope():
+    for item in found.in_scope():
         for guard in found.guards.naming(item):
             if (
                 guard.spec.holds
@@ -175,7 +175,13 @@ def _synced_together(found: Assessment, guard: Item, target: Item) -> bool:
 
 
 def unready_guards(found: Assessment) -> Iterator[Finding]:
+    relevant = {guard for item in found.in_scope() for guard in found.guards.naming(item)}
     for guard in found.guards.all.values():
+        if guard not in relevant and found.inventory.context.namespace not in (
+            None,
+            guard.item.key.namespace,
+        ):
+            continue
         for condition in entries(guard.item.body, "status", "conditions"):
             if guard.spec.holds and (text(condition, "type"), text(condition, "status")) == (
                 "Ready",
