@@ -63,6 +63,16 @@ spec:
           spec:
             description: The act. It cannot be changed, and is carried out once.
             type: object
+            required: [type, target]
+            x-kubernetes-validations:
+            - message: 'an action cannot be changed: create another'
+              rule: self == oldSelf
+            - message: an Override needs a reason
+              rule: |-
+                self.type != 'Override' || has(self.reason)
+            - message: restore options belong to a Restore
+              rule: |-
+                self.type == 'Restore' || !has(self.restore)
             properties:
               type:
                 description: Each needs the RBAC verb of the same name, in lower case, on deletionactions.
@@ -71,6 +81,7 @@ spec:
               target:
                 description: The object whose deletion is meant. For Restore, a claim. For Purge, a Namespace means all of it.
                 type: object
+                required: [apiVersion, kind, name]
                 properties:
                   apiVersion:
                     description: Its group and version.
@@ -96,7 +107,6 @@ spec:
                     description: Which object of that name. Without it, the present one; for Restore the latest; for Purge all.
                     type: string
                     maxLength: 64
-                required: [apiVersion, kind, name]
               reason:
                 description: Why. It goes on record.
                 type: string
@@ -124,6 +134,7 @@ spec:
                 description: |-
                   Filled in on creation. Any other identity than the creator's is refused.
                 type: object
+                required: [username]
                 properties:
                   username:
                     description: |-
@@ -135,20 +146,10 @@ spec:
                     type: array
                     items:
                       type: string
-                required: [username]
-            required: [type, target]
-            x-kubernetes-validations:
-            - message: 'an action cannot be changed: create another'
-              rule: self == oldSelf
-            - message: an Override needs a reason
-              rule: |-
-                self.type != 'Override' || has(self.reason)
-            - message: restore options belong to a Restore
-              rule: |-
-                self.type == 'Restore' || !has(self.restore)
           status:
             description: How the act went.
             type: object
+            required: [phase, message]
             properties:
               phase:
                 description: Succeeded and Failed are final.
@@ -166,4 +167,3 @@ spec:
                 description: When it ended. It is removed 30 days later.
                 type: string
                 format: date-time
-            required: [phase, message]

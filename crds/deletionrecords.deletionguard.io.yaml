@@ -59,10 +59,12 @@ spec:
           spec:
             description: The object, and who asked for its deletion.
             type: object
+            required: [target, request, lastAttempt]
             properties:
               target:
                 description: The object.
                 type: object
+                required: [apiVersion, kind, name, uid]
                 properties:
                   apiVersion:
                     description: Its group and version.
@@ -79,7 +81,6 @@ spec:
                   uid:
                     description: Its UID.
                     type: string
-                required: [apiVersion, kind, name, uid]
               namespaceUid:
                 description: |-
                   The UID of its namespace (a Namespace's own). Only actions from there reach this record.
@@ -90,6 +91,7 @@ spec:
                 items:
                   description: One object.
                   type: object
+                  required: [apiVersion, kind, name, uid]
                   properties:
                     apiVersion:
                       description: Its group and version.
@@ -106,14 +108,15 @@ spec:
                     uid:
                       description: Its UID.
                       type: string
-                  required: [apiVersion, kind, name, uid]
               request:
                 description: The DELETE that opened the request.
                 type: object
+                required: [by, at]
                 properties:
                   by:
                     description: Who sent it.
                     type: object
+                    required: [username]
                     properties:
                       username:
                         description: |-
@@ -125,7 +128,6 @@ spec:
                         type: array
                         items:
                           type: string
-                    required: [username]
                   at:
                     description: When.
                     type: string
@@ -136,6 +138,7 @@ spec:
                   through:
                     description: The container that it was sent to, if not to the object itself.
                     type: object
+                    required: [apiVersion, kind, name, uid]
                     properties:
                       apiVersion:
                         description: Its group and version.
@@ -152,15 +155,15 @@ spec:
                       uid:
                         description: Its UID.
                         type: string
-                    required: [apiVersion, kind, name, uid]
-                required: [by, at]
               lastAttempt:
                 description: The latest DELETE.
                 type: object
+                required: [by, at]
                 properties:
                   by:
                     description: Who sent it.
                     type: object
+                    required: [username]
                     properties:
                       username:
                         description: |-
@@ -172,7 +175,6 @@ spec:
                         type: array
                         items:
                           type: string
-                    required: [username]
                   at:
                     description: When.
                     type: string
@@ -183,6 +185,7 @@ spec:
                   through:
                     description: The container that it was sent to, if not to the object itself.
                     type: object
+                    required: [apiVersion, kind, name, uid]
                     properties:
                       apiVersion:
                         description: Its group and version.
@@ -199,9 +202,6 @@ spec:
                       uid:
                         description: Its UID.
                         type: string
-                    required: [apiVersion, kind, name, uid]
-                required: [by, at]
-            required: [target, request, lastAttempt]
           status:
             description: |-
               Each gate's result, and what was saved.
@@ -225,6 +225,7 @@ spec:
                 items:
                   description: Where one gate stands.
                   type: object
+                  required: [guard, name, type, state]
                   properties:
                     guard:
                       description: |-
@@ -262,6 +263,7 @@ spec:
                     job:
                       description: The Job of this attempt.
                       type: object
+                      required: [apiVersion, kind, name, uid]
                       properties:
                         apiVersion:
                           description: Its group and version.
@@ -278,8 +280,6 @@ spec:
                         uid:
                           description: Its UID.
                           type: string
-                      required: [apiVersion, kind, name, uid]
-                  required: [guard, name, type, state]
               attempt:
                 description: Goes up with each Retry and each new request.
                 type: integer
@@ -289,10 +289,12 @@ spec:
                 items:
                   description: Something that a person did.
                   type: object
+                  required: [by, at]
                   properties:
                     by:
                       description: Who.
                       type: object
+                      required: [username]
                       properties:
                         username:
                           description: |-
@@ -304,7 +306,6 @@ spec:
                           type: array
                           items:
                             type: string
-                      required: [username]
                     at:
                       description: When.
                       type: string
@@ -315,14 +316,15 @@ spec:
                     ofTerminating:
                       description: 'For an override: whether the object was Terminating already, so that no snapshot is waited for.'
                       type: boolean
-                  required: [by, at]
               cancelled:
                 description: Set while the request is cancelled.
                 type: object
+                required: [by, at]
                 properties:
                   by:
                     description: Who.
                     type: object
+                    required: [username]
                     properties:
                       username:
                         description: |-
@@ -334,7 +336,6 @@ spec:
                         type: array
                         items:
                           type: string
-                    required: [username]
                   at:
                     description: When.
                     type: string
@@ -345,14 +346,15 @@ spec:
                   ofTerminating:
                     description: 'For an override: whether the object was Terminating already, so that no snapshot is waited for.'
                     type: boolean
-                required: [by, at]
               override:
                 description: Set when the gates were waived.
                 type: object
+                required: [by, at]
                 properties:
                   by:
                     description: Who.
                     type: object
+                    required: [username]
                     properties:
                       username:
                         description: |-
@@ -364,7 +366,6 @@ spec:
                         type: array
                         items:
                           type: string
-                    required: [username]
                   at:
                     description: When.
                     type: string
@@ -375,14 +376,15 @@ spec:
                   ofTerminating:
                     description: 'For an override: whether the object was Terminating already, so that no snapshot is waited for.'
                     type: boolean
-                required: [by, at]
               purged:
                 description: Set when what was saved was ordered erased.
                 type: object
+                required: [by, at]
                 properties:
                   by:
                     description: Who.
                     type: object
+                    required: [username]
                     properties:
                       username:
                         description: |-
@@ -394,7 +396,6 @@ spec:
                         type: array
                         items:
                           type: string
-                    required: [username]
                   at:
                     description: When.
                     type: string
@@ -405,7 +406,6 @@ spec:
                   ofTerminating:
                     description: 'For an override: whether the object was Terminating already, so that no snapshot is waited for.'
                     type: boolean
-                required: [by, at]
               passedAt:
                 description: When the last deciding gate passed.
                 type: string
@@ -429,6 +429,7 @@ spec:
                 description: |-
                   The claim's own volume.
                 type: object
+                required: [name, claim, state, reclaimPolicy]
                 properties:
                   name:
                     description: The PersistentVolume.
@@ -436,6 +437,7 @@ spec:
                   claim:
                     description: The claim that it belonged to.
                     type: object
+                    required: [name, uid, spec]
                     properties:
                       name:
                         description: |-
@@ -464,7 +466,6 @@ spec:
                         description: Its spec.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
-                    required: [name, uid, spec]
                   state:
                     description: Moving and Parked volumes can be restored. Returned means that one was.
                     type: string
@@ -487,7 +488,6 @@ spec:
                     description: The PersistentVolume as it was, to make it again if it is deleted. Only in the vault.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
-                required: [name, claim, state, reclaimPolicy]
               snapshots:
                 description: |-
                   A claim's final snapshots, or those taken in place for a workload.
@@ -495,6 +495,7 @@ spec:
                 items:
                   description: A snapshot of a claim.
                   type: object
+                  required: [name, namespace, claim, final, className, state]
                   properties:
                     name:
                       description: The VolumeSnapshot.
@@ -506,6 +507,7 @@ spec:
                     claim:
                       description: The claim that it was taken of.
                       type: object
+                      required: [name, uid, spec]
                       properties:
                         name:
                           description: |-
@@ -534,7 +536,6 @@ spec:
                           description: Its spec.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
-                      required: [name, uid, spec]
                     final:
                       description: Whether it was taken after the last pod had let go.
                       type: boolean
@@ -569,24 +570,24 @@ spec:
                       description: When it is erased.
                       type: string
                       format: date-time
-                  required: [name, namespace, claim, final, className, state]
               manifest:
                 description: |-
                   The object's manifest.
                 type: object
+                required: [secrets]
                 properties:
                   secrets:
                     description: Secrets in the vault. Their `manifest` values, joined in order, are gzipped JSON.
                     type: array
                     items:
                       type: string
-                required: [secrets]
               restores:
                 description: Restores, running and past.
                 type: array
                 items:
                   description: One restore of a saved claim.
                   type: object
+                  required: [id, claim, namespace, namespaceUid, name, at]
                   properties:
                     id:
                       description: The UID of its action, or `recreate`.
@@ -623,13 +624,13 @@ spec:
                       description: When it was asked for.
                       type: string
                       format: date-time
-                  required: [id, claim, namespace, namespaceUid, name, at]
               log:
                 description: The latest 50 steps.
                 type: array
                 items:
                   description: One step.
                   type: object
+                  required: [at, reason, message]
                   properties:
                     at:
                       description: When.
@@ -644,4 +645,3 @@ spec:
                     action:
                       description: The UID of the action that caused it.
                       type: string
-                  required: [at, reason, message]

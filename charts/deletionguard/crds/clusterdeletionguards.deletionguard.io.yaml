@@ -62,6 +62,7 @@ spec:
           spec:
             description: What is guarded across namespaces, and what must happen before it may go.
             type: object
+            required: [targets]
             properties:
               targets:
                 description: What is guarded. A workload brings its claims with it, and a PersistentVolume its claim.
@@ -69,6 +70,10 @@ spec:
                 items:
                   description: Objects of one kind, by name or by label.
                   type: object
+                  required: [apiVersion, kind]
+                  x-kubernetes-validations:
+                  - message: give exactly one of name and selector ({} selects all)
+                    rule: has(self.name) != has(self.selector)
                   properties:
                     apiVersion:
                       description: |-
@@ -106,6 +111,11 @@ spec:
                           items:
                             description: One condition on a label.
                             type: object
+                            required: [key, operator]
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values; Exists and DoesNotExist take none
+                              rule: |-
+                                (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                             properties:
                               key:
                                 description: The label.
@@ -124,11 +134,6 @@ spec:
                                   maxLength: 63
                                   pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                                 maxItems: 256
-                            required: [key, operator]
-                            x-kubernetes-validations:
-                            - message: In and NotIn need values; Exists and DoesNotExist take none
-                              rule: |-
-                                (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                           maxItems: 32
                     resource:
                       description: |-
@@ -136,10 +141,6 @@ spec:
                       type: string
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
-                  required: [apiVersion, kind]
-                  x-kubernetes-validations:
-                  - message: give exactly one of name and selector ({} selects all)
-                    rule: has(self.name) != has(self.selector)
                 maxItems: 20
                 minItems: 1
               gates:
@@ -148,6 +149,10 @@ spec:
                 items:
                   description: One condition of a deletion.
                   type: object
+                  required: [name]
+                  x-kubernetes-validations:
+                  - message: a gate has exactly one of snapshot, retainVolume, job, check, approval, delay, unused
+                    rule: '(has(self.snapshot) ? 1 : 0) + (has(self.retainVolume) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.check) ? 1 : 0) + (has(self.approval) ? 1 : 0) + (has(self.delay) ? 1 : 0) + (has(self.unused) ? 1 : 0) == 1'
                   properties:
                     snapshot:
                       description: Preserving. Passes when a VolumeSnapshot of the claim is ready and its content is retained.
@@ -168,11 +173,11 @@ spec:
                     retainVolume:
                       description: Preserving. Passes when the volume itself is parked in the vault, where it stays for keepFor.
                       type: object
-                      properties: {}
                     job:
                       description: |-
                         Deciding. Passes when your Job has succeeded in the target's namespace.
                       type: object
+                      required: [template]
                       properties:
                         template:
                           description: A pod template (`spec.containers`) or a Job template (`spec.template`).
@@ -183,10 +188,16 @@ spec:
                           type: string
                           maxLength: 63
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
-                      required: [template]
                     check:
                       description: Deciding. Passes when a CEL expression over the selected objects is true.
                       type: object
+                      required: [apiVersion, kind, expression]
+                      x-kubernetes-validations:
+                      - message: give exactly one of name and selector ({} selects all)
+                        rule: has(self.name) != has(self.selector)
+                      - message: a check never reads Secrets
+                        rule: |-
+                          !(self.apiVersion == 'v1' && self.kind == 'Secret')
                       properties:
                         apiVersion:
                           description: |-
@@ -224,6 +235,11 @@ spec:
                               items:
                                 description: One condition on a label.
                                 type: object
+                                required: [key, operator]
+                                x-kubernetes-validations:
+                                - message: In and NotIn need values; Exists and DoesNotExist take none
+                                  rule: |-
+                                    (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                                 properties:
                                   key:
                                     description: The label.
@@ -242,11 +258,6 @@ spec:
                                       maxLength: 63
                                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                                     maxItems: 256
-                                required: [key, operator]
-                                x-kubernetes-validations:
-                                - message: In and NotIn need values; Exists and DoesNotExist take none
-                                  rule: |-
-                                    (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                               maxItems: 32
                         resource:
                           description: |-
@@ -265,13 +276,6 @@ spec:
                           type: string
                           maxLength: 63
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
-                      required: [apiVersion, kind, expression]
-                      x-kubernetes-validations:
-                      - message: give exactly one of name and selector ({} selects all)
-                        rule: has(self.name) != has(self.selector)
-                      - message: a check never reads Secrets
-                        rule: |-
-                          !(self.apiVersion == 'v1' && self.kind == 'Secret')
                     approval:
                       description: Deciding. Passes when enough people, none of them the requester, have approved.
                       type: object
@@ -301,17 +305,16 @@ spec:
                     delay:
                       description: Deciding. Passes when this long has gone by since the request.
                       type: object
+                      required: [duration]
                       properties:
                         duration:
                           description: The time to wait.
                           type: string
                           maxLength: 28
                           pattern: ^([0-9]{1,6}[smhd]){1,4}$
-                      required: [duration]
                     unused:
                       description: Deciding. Passes when a CRD has no instances, a Namespace has no claims and no running pods, or a claim is mounted by no pod whose workload is staying.
                       type: object
-                      properties: {}
                     name:
                       description: Unique in the guard. It appears in refusals and records.
                       type: string
@@ -327,10 +330,6 @@ spec:
                       type: string
                       maxLength: 4096
                       minLength: 1
-                  required: [name]
-                  x-kubernetes-validations:
-                  - message: a gate has exactly one of snapshot, retainVolume, job, check, approval, delay, unused
-                    rule: '(has(self.snapshot) ? 1 : 0) + (has(self.retainVolume) ? 1 : 0) + (has(self.job) ? 1 : 0) + (has(self.check) ? 1 : 0) + (has(self.approval) ? 1 : 0) + (has(self.delay) ? 1 : 0) + (has(self.unused) ? 1 : 0) == 1'
                 maxItems: 16
                 x-kubernetes-list-map-keys: [name]
                 x-kubernetes-list-type: map
@@ -390,6 +389,11 @@ spec:
                     items:
                       description: One condition on a label.
                       type: object
+                      required: [key, operator]
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: |-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                       properties:
                         key:
                           description: The label.
@@ -408,13 +412,7 @@ spec:
                             maxLength: 63
                             pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                           maxItems: 256
-                      required: [key, operator]
-                      x-kubernetes-validations:
-                      - message: In and NotIn need values; Exists and DoesNotExist take none
-                        rule: |-
-                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                     maxItems: 32
-            required: [targets]
           status:
             description: What the guard holds, and whether it can do its job.
             type: object
@@ -442,6 +440,7 @@ spec:
                 items:
                   description: An open deletion.
                   type: object
+                  required: [object, phase, message]
                   properties:
                     object:
                       description: Kind and name.
@@ -457,13 +456,13 @@ spec:
                     message:
                       description: What it waits for, and what to do.
                       type: string
-                  required: [object, phase, message]
               conditions:
                 description: Ready, Degraded, Stalled and TargetsFound.
                 type: array
                 items:
                   description: A standard Kubernetes condition.
                   type: object
+                  required: [type, status, reason, message, lastTransitionTime]
                   properties:
                     type:
                       description: What is reported.
@@ -485,7 +484,6 @@ spec:
                     observedGeneration:
                       description: The generation that this is about.
                       type: integer
-                  required: [type, status, reason, message, lastTransitionTime]
             default:
               observedGeneration: -1
         x-kubernetes-validations:

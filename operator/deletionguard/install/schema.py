@@ -33,8 +33,8 @@ def _convert(node: Obj, definitions: Obj, defaults: bool) -> Obj:
         del schema["additionalProperties"]
     if "description" in schema:
         schema["description"] = " ".join(schema["description"].split())
-    if "properties" in schema:
-        fields = schema["properties"].items()
+    # The API server drops an empty `properties`, and Argo CD would see that as drift.
+    if fields := schema.pop("properties", {}).items():
         schema["properties"] = {name: _convert(field, definitions, defaults) for name, field in fields}
     for key in ("items", "additionalProperties"):
         if key in schema:
