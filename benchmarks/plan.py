@@ -125,8 +125,8 @@ def application(number: int) -> str:
     return APPLICATION.format(name=name, metadata=metadata, mode="Warn" if number % 20 == 0 else "Enforce")
 
 
-def run(old: Path, new: Path, losses: int) -> tuple[float, int]:
-    """Seconds, and peak memory in MiB."""
+def run(old: Path, new: Path, losses: int) -> tuple[float, float, int]:
+    """Seconds on the clock and on the CPU, and peak memory in MiB."""
     command = [sys.executable, "-m", "deletionguard", "plan", str(old), str(new), "-o", "json"]
     started = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
@@ -136,7 +136,11 @@ def run(old: Path, new: Path, losses: int) -> tuple[float, int]:
     result = json.loads(printed)
     if result["unguarded"] != losses or result["unchecked"]:
         sys.exit(f"expected {losses} losses, got {result['unguarded']}; unchecked: {result['unchecked']}")
-    return seconds, usage.ru_maxrss // (2**20 if sys.platform == "darwin" else 2**10)
+    return (
+        seconds,
+        usage.ru_utime + usage.ru_stime,
+        usage.ru_maxrss // (2**20 if sys.platform == "darwin" else 2**10),
+    )
 
 
 def measure(manifests: int, folder: Path) -> None:
@@ -145,8 +149,8 @@ def measure(manifests: int, folder: Path) -> None:
     old.write_text("".join(map(application, range(count))))
     new.write_text("".join(application(number if number % 10 else count + number) for number in range(count)))
     runs = sorted(run(old, new, len(range(0, count, 20))) for _ in range(ROUNDS))
-    seconds, memory = runs[ROUNDS // 2]
-    spread = f"{runs[0][0]:.2f} to {runs[-1][0]:.2f}"
+    seconds, cpu, memory = runs[ROUNDS // 2]
+    spread = f"{runs[0][0]:.2f} to {runs[-1][0]:.2f}; CPU {cpu:.2f}"
     size = old.stat().st_size / 2**20
     print(
         f"{manifests:>7} manifests a side ({size:.1f} MiB): median {seconds:.2f} s ({spread}), {memory} MiB"

@@ -37,6 +37,7 @@ class Comparison:
         return sum(each.outcome == Outcome.UNGUARDED for each in self.deletions)
 
 
+@files.uncollected()
 def compare(old_path: str, new_path: str, namespace: str | None, tool: Tool | None) -> Comparison:
     before, after = files.read([old_path]), files.read([new_path])
     old, new = inventory_of(before, namespace, after), inventory_of(after, namespace, before)

@@ -1,8 +1,10 @@
 """Reads files, folders and standard input. What cannot be read is listed, never passed over."""
 
+import gc
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -87,6 +89,19 @@ class Files:
         return False if parsed.others and not parsed.errors else None
 
 
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """Parsed manifests have no cycles, and searching them for some would take a quarter of the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@uncollected()
 def read(paths: Sequence[str]) -> Files:
     files = Files()
     for path in dict.fromkeys(paths):
