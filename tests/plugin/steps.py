@@ -6,7 +6,8 @@ import signal
 import subprocess
 import tempfile
 
-from tests.support import wait_for
+from deletionguard.api import names
+from tests.support import build, wait_for
 
 RETAIN = {"name": "keep", "retainVolume": {}}
 SNAPSHOT_ONLY = {"name": "final-snapshot", "snapshot": {"keepVolumeFor": "0s"}}
@@ -42,6 +43,16 @@ def only_a_snapshot_remains(kube, ns, name="data", **options):
     delete_all(kube, claim)
     wait_for(lambda: handle not in kube.sandbox.stored_volumes())
     return claim, data
+
+
+def let_the_operator_guard(kube, crd):
+    spec = crd["spec"]
+    rule = {"apiGroups": [spec["group"]], "resources": [spec["names"]["plural"]]}
+    role = build.manifest("rbac.authorization.k8s.io/v1", "ClusterRole", None, build.unique("extra"))
+    role["metadata"]["labels"] = {names.AGGREGATE_LABEL: "true"}
+    kube.create({**role, "rules": [{**rule, "verbs": ["get", "list", "watch", "patch"]}]})
+    operator = kube.sandbox.operator_account
+    wait_for(lambda: operator.run(operator.client.can("patch", kube.resource(build.instance(crd, None)))))
 
 
 class Running:

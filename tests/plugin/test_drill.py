@@ -43,7 +43,7 @@ def test_a_drill_tries_every_gate_under_a_guard_that_selects_every_claim(kube, n
     kube.protect(ns, build.selecting(), gates=[check("size(objects) == 1"), job, build.SNAPSHOT_GATE])
     before = stored(kube)
 
-    report = as_json(kube.tenant(ns, "edit"), "drill", "guard", "--run-jobs")
+    report = as_json(kube.tenant(ns, "edit", "deletionguard-driller"), "drill", "guard", "--run-jobs")
 
     assert results(report) == dict.fromkeys(["guard", "hold", "backup", "flush", "final-snapshot"], "Passed")
     assert kube.read(claim) == data
@@ -53,20 +53,25 @@ def test_a_drill_tries_every_gate_under_a_guard_that_selects_every_claim(kube, n
 def test_a_drill_fails_on_a_false_check_and_runs_no_job_unasked(kube, ns):
     claim, _ = kube.filled_claim(ns)
     job = {"name": "flush", "job": {"template": build.job_template("exit 1")}}
-    kube.protect(ns, claim, gates=[check("size(objects) == 1"), job])
+    kube.protect(ns, claim, gates=[check("size(objects) == 1"), job, build.SNAPSHOT_GATE])
 
     done = kube.tenant(ns, "edit").cli("drill", "dg/guard", "-o", "json", check=False)
 
     assert done.returncode == Code.FAILED
     found = results(json.loads(done.stdout))
-    assert (found["backup"], found["flush"]) == ("Failed", "NotVerified")
+    assert (found["backup"], found["flush"], found["final-snapshot"]) == (
+        "Failed",
+        "NotVerified",
+        "NotVerified",
+    )
+    assert "deletionguard-driller" in done.stdout
 
 
 def test_a_class_that_waits_for_a_pod_is_verified_only_with_an_image(kube, ns):
     late = kube.create(build.storage_class(late=True))["metadata"]["name"]
     workload = kube.ready(kube.create(build.statefulset(ns, storage_class=late)))
     kube.protect(ns, workload, count=2)
-    tenant, before = kube.tenant(ns, "edit"), stored(kube)
+    tenant, before = kube.tenant(ns, "edit", "deletionguard-driller"), stored(kube)
 
     assert results(as_json(tenant, "drill", "guard"))["final-snapshot"] == "NotVerified"
     assert as_json(tenant, "drill", "guard", "--image", "example.invalid/pause")["result"] == "Passed"

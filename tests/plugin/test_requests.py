@@ -92,3 +92,17 @@ def test_purge_erases_exactly_what_the_export_listed_and_stays_on_record(kube, n
     tenant.cli("restore", f"ns/{ns}", "--since", "1h")
     assert [each["metadata"]["name"] for each in kube.list("pvc", ns)] == ["other"]
     assert kube.read(ns, "other") == other_data
+
+
+def test_purging_a_workload_names_beforehand_all_that_it_erases(kube, ns):
+    workload = kube.ready(kube.create(build.statefulset(ns, when_deleted="Delete")))
+    claim, (other, _) = kube.bound(ns, "data-db-0"), kube.filled_claim(ns, "other")
+    kube.protect(ns, workload, other, count=3)
+    delete_all(kube, workload, claim, other)
+
+    done = kube.cli("purge", "sts/db", "-n", ns, "--yes", "-o", "json")
+
+    listed = {line.split(",")[0].strip() for line in done.stderr.splitlines() if line.startswith("  ")}
+    assert listed == {"statefulset.apps/db", "pvc/data-db-0"}
+    erased = {kube.record(each)["metadata"]["name"] for each in (workload, claim)}
+    assert set(json.loads(done.stdout)["records"]) == erased

@@ -14,6 +14,7 @@ from tests.plugin.steps import (
     as_json,
     delete_all,
     fails,
+    let_the_operator_guard,
     only_a_snapshot_remains,
     running,
 )
@@ -92,7 +93,7 @@ def test_a_snapshot_that_dies_with_its_volume_keeps_the_volume(kube, ns):
 
 def test_a_database_resource_s_claims_come_back_as_a_set_after_its_crd_has_gone(kube, ns):
     crd = kube.define(build.crd("Database"))
-    kube.let_operator_guard(crd) if hasattr(kube, "let_operator_guard") else None
+    let_the_operator_guard(kube, crd)
     owner = kube.create(build.instance(crd, ns, "pg"))
     reference = {**build.target(owner), "uid": uid(owner)}
     claims = {}

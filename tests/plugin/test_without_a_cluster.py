@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from deletionguard.api import names
 from deletionguard.api.record import Record, Ref
 from deletionguard.api.resources import CLAIM, NAMESPACE, STATEFUL_SET
 from deletionguard.cli.options import verb_first
@@ -111,7 +112,7 @@ def test_a_kind_that_has_gone_is_found_in_records(spelled, found):
 
 
 def record(uid, hour, *, name="data", in_place=False, aside_as=None, **status):
-    annotations = {saves.SET_ASIDE: aside_as} if aside_as else {}
+    annotations = {names.SET_ASIDE: aside_as} if aside_as else {}
     claim = {"name": name, "uid": uid, "annotations": annotations, "spec": {}}
     snapshot = {"name": "s", "namespace": "v", "claim": claim, "final": not in_place, "className": "c"}
     own = {"apiVersion": "v1", "kind": CLAIM.kind, "namespace": "prod", "name": name, "uid": uid}

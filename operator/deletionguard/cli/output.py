@@ -50,7 +50,10 @@ def emit(data: Any, output: Format) -> bool:
 
 
 def _stop(message: object, code: Code) -> NoReturn:
-    note(f"error: {message}", "bad")
+    first, *more = str(message).split("\n")
+    note(f"error: {first}", "bad")
+    for line in more:
+        note(f"  | {line}")
     raise typer.Exit(code)
 
 

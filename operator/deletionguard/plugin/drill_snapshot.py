@@ -123,6 +123,8 @@ async def drill(client: Client, gate: SnapshotGate, claim: Obj, image: str | Non
     name, namespace = claim["metadata"]["name"], claim["metadata"]["namespace"]
     if claim.get("status", {}).get("phase") != "Bound":
         return "Skipped", "it is not bound, so there is nothing to save"
+    if not await client.can("create", SNAPSHOT, namespace):
+        return "NotVerified", "you may not create VolumeSnapshots; the role deletionguard-driller allows it"
     visible, chosen = await _class_if_visible(client, claim, gate.volume_snapshot_class_name)
     if visible and chosen is None:
         return "NotVerified", _PARKED

@@ -16,7 +16,6 @@ from deletionguard.plugin.delete import Deletion
 from deletionguard.plugin.errors import Code, Problem
 from deletionguard.plugin.objects import Target
 from deletionguard.plugin.records import Records
-from deletionguard.plugin.saves import SET_ASIDE
 from deletionguard.plugin.terminal import note
 from deletionguard.plugin.waiting import Waiter
 
@@ -59,7 +58,9 @@ async def remove_temporary_guard(client: Client, target: Target) -> None:
 
 
 async def _annotate(client: Client, target: Target, uid: str, value: str | None) -> None:
-    changes = {"metadata": {"uid": uid, "annotations": {SET_ASIDE: value}}}  # The UID is a precondition.
+    changes = {
+        "metadata": {"uid": uid, "annotations": {names.SET_ASIDE: value}}
+    }  # The UID is a precondition.
     await client.patch(CLAIM, target.namespace, target.name, changes)
 
 

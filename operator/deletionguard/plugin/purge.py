@@ -1,8 +1,9 @@
 """`purge`: erases what was saved of an object or a namespace."""
 
 from deletionguard.api.record import Record
-from deletionguard.api.resources import NAMESPACE, Obj
+from deletionguard.api.resources import CLAIM, NAMESPACE, Obj
 from deletionguard.plugin import actions, objects, words
+from deletionguard.plugin.errors import Code, Problem
 from deletionguard.plugin.objects import Target
 from deletionguard.plugin.records import Records, happened_at
 from deletionguard.plugin.terminal import confirm, note
@@ -11,6 +12,20 @@ from deletionguard.plugin.waiting import Waiter
 
 def _holds_anything(record: Record) -> bool:
     return record.holds_data or record.status.manifest is not None
+
+
+def _is_reached(record: Record, target: Target, uid: str | None) -> bool:
+    """As the operator decides it. A workload brings its claims; a claim, a snapshot taken of it alone."""
+    own = record.spec.target
+    if target.resource == NAMESPACE:
+        return uid in (None, record.spec.namespace_uid)
+    if target.resource == CLAIM and own.group_kind != CLAIM.group_kind:
+        claims = [each.claim for each in record.status.snapshots]
+        return bool(claims) and all(each.name == target.name and uid in (None, each.uid) for each in claims)
+    return any(
+        (each.group_kind, each.name) == (target.resource.group_kind, target.name) and uid in (None, each.uid)
+        for each in (own, *record.spec.workloads)
+    )
 
 
 def _describe(record: Record) -> str:
@@ -23,18 +38,13 @@ def _describe(record: Record) -> str:
 async def purge(
     records: Records, target: Target, uid: str | None, reason: str | None, waiter: Waiter, yes: bool
 ) -> Obj:
-    known = await records.ever_in(target.home)
-    if target.resource == NAMESPACE:
-        reached = [each for each in known if uid in (None, each.spec.namespace_uid)]
-    else:
-        reached = [e for e in known if target.names(e.spec.target) and uid in (None, e.spec.target.uid)]
-    claims = {e.spec.target.name for e in known if e.holds_data and any(map(target.names, e.spec.workloads))}
-    if claims:
-        note(f"Its claims have records of their own, which this leaves: {words.some(sorted(claims))}")
+    reached = [each for each in await records.ever_in(target.home) if _is_reached(each, target, uid)]
     if not reached:
         raise await records.missing(
             f"there is no record of {target.located}{f' with uid {uid}' if uid else ''}"
         )
+    if saving := [str(each.spec.target) for each in reached if each.status.phase == "Saving"]:
+        raise Problem(f"{words.some(saving)} is still being saved: purge when it has gone", Code.WAITING)
     holding = [each for each in reached if _holds_anything(each)]
     if not holding:
         message = "nothing of it is saved any more"

@@ -115,16 +115,13 @@ async def _choose(records: Records, request: Request) -> list[Save]:
 async def _plan(client: Client, request: Request, save: Save) -> Step | None:
     """None for a claim that was never deleted."""
     live = await objects.if_allowed(save.target.get(client))
-    if live is None or not save.has_data:
+    if live is None or not save.has_data or not request.in_place(save):
         return Step(save)
-    same, in_place = objects.uid_of(live) == save.uid, request.in_place(save)
     if not objects.is_terminating(live):
-        if in_place and same:
+        if objects.uid_of(live) == save.uid:
             return None
-        if not in_place or save.is_restored_as(live):
+        if save.is_restored_as(live):
             return Step(save)
-    elif not (in_place or (same and save.final)):
-        return Step(save)
     pods = await objects.pods_holding(client, save.target.namespace, save.name)
     if not objects.is_terminating(live):
         return Step(save, live, pods)

@@ -4,19 +4,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from deletionguard.api import names
 from deletionguard.api.record import Record, Ref, SavedClaim
 from deletionguard.api.resources import CLAIM, NAMESPACE, Obj
 from deletionguard.decide.claims import restore_source
 from deletionguard.plugin.objects import Target
 from deletionguard.plugin.records import happened_at
 
-# On a claim that a restore deletes to make way, with the claim's own UID as its value. That claim is saved
-# later than the one being restored, and a second run must not take it for the one that is wanted.
-SET_ASIDE = "deletionguard.io/set-aside"
-
 
 def is_set_aside(annotations: dict[str, str] | None, uid: str) -> bool:
-    return (annotations or {}).get(SET_ASIDE) == uid
+    """Whether a restore deleted this claim to make way. A second run must not take it for the wanted one."""
+    return (annotations or {}).get(names.SET_ASIDE) == uid
 
 
 @dataclass(frozen=True)
