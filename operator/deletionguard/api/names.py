@@ -9,17 +9,21 @@ VAULT = "deletionguard-vault"
 GUARD_FINALIZER = "deletionguard.io/"
 CLUSTER_GUARD_FINALIZER = "cluster.deletionguard.io/"
 MARKER_FINALIZER = "marker.deletionguard.io/contains-guarded"
-FINALIZER_PREFIXES = (GUARD_FINALIZER, CLUSTER_GUARD_FINALIZER, "marker.deletionguard.io/")
+GUARD_PREFIXES = (GUARD_FINALIZER, CLUSTER_GUARD_FINALIZER)
+FINALIZER_PREFIXES = (*GUARD_PREFIXES, "marker.deletionguard.io/")
 
 # Set in the same patch that removes one of our finalizers by hand.
 OVERRIDE_REASON = "deletionguard.io/override-reason"
 # "true" or "false" on a VolumeSnapshotClass; without it, known drivers are recognised.
 DIES_WITH_VOLUME = "deletionguard.io/snapshots-die-with-volume"
+# Holds the claim's own UID, on a newer claim that `restore` deleted to make way for an older one.
+SET_ASIDE = "deletionguard.io/set-aside"
 
 # On what the operator makes or parks. Never on a guarded object.
 ROLE_LABEL = "deletionguard.io/role"
 RECORD_LABEL = "deletionguard.io/record"
 SAVED_ANNOTATION = "deletionguard.io/saved"
+DRILL_PREFIX = "deletionguard-drill-"
 RESTORE_PREFIX = "deletionguard-restore-"
 
 # Objects of an installation. There is one installation in a cluster, so their names are fixed.

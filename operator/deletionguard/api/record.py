@@ -103,6 +103,8 @@ class Act(Model):
     """When."""
     reason: str | None = None
     """Why, in their words."""
+    of_terminating: bool | None = None
+    """For an override: whether the object was Terminating already, so that no snapshot is waited for."""
 
 
 class SavedClaim(Model):
@@ -208,6 +210,8 @@ class Restore(Model):
     """What it waits for, or how it ended."""
     at: Time
     """When it was asked for."""
+    made: str | None = None
+    """The UID of the claim or VolumeSnapshot, once it is done."""
 
     @property
     def active(self) -> bool:

@@ -1,10 +1,12 @@
 """Kinds of object, and the URL paths that address them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
 Obj = dict[str, Any]
+GroupKind = tuple[str, str]
 
 
 def group_of(api_version: str) -> str:
@@ -17,7 +19,7 @@ def _segment(text: str) -> str:
     return quote(text, safe="")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Resource:
     api_version: str
     kind: str
@@ -28,11 +30,15 @@ class Resource:
     def group(self) -> str:
         return group_of(self.api_version)
 
+    @cached_property
+    def group_kind(self) -> GroupKind:
+        return self.group, self.kind
+
     @property
     def version(self) -> str:
         return self.api_version.rpartition("/")[2]
 
-    @property
+    @cached_property
     def qualified(self) -> str:
         """As RBAC messages and CRD names spell it: `statefulsets.apps`."""
         return f"{self.plural}.{self.group}" if self.group else self.plural

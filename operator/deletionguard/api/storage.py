@@ -7,7 +7,7 @@ from deletionguard.api.names import DIES_WITH_VOLUME
 from deletionguard.api.resources import Obj
 
 _QUANTITY = re.compile(r"([0-9.]+(?:[eE][-+]?[0-9]+)?)(m|[kMGTPE]|[KMGTPE]i)?")
-_FACTORS = {
+_FACTORS: dict[str | None, Decimal] = {
     None: Decimal(1),
     "m": Decimal("0.001"),
     **{unit: Decimal(1000**power) for power, unit in enumerate("kMGTPE", 1)},

@@ -14,6 +14,7 @@ from deletionguard.cli.audit import audit
 from deletionguard.cli.demo import demo
 from deletionguard.cli.options import verb_first
 from deletionguard.cli.plan import plan
+from deletionguard.cli.run import run
 from deletionguard.cli.sandbox import app as sandbox
 from deletionguard.cli.uninstall import uninstall
 
@@ -40,6 +41,7 @@ app.command()(release.release)
 app.command()(drill.drill)
 app.command()(audit)
 app.command()(plan)
+app.command()(run)
 app.command()(demo)
 app.add_typer(sandbox, name="sandbox")
 

@@ -236,14 +236,15 @@ class Client:
         name: str,
         *,
         uid: str | None = None,
+        version: str | None = None,
         propagation: str = "Background",
         grace: int | None = None,
         dry_run: bool = False,
     ) -> bool:
         """False if there was no such object."""
         options: Obj = {"propagationPolicy": propagation, "gracePeriodSeconds": grace}
-        if uid:
-            options["preconditions"] = {"uid": uid}
+        if uid or version:
+            options["preconditions"] = {"uid": uid, "resourceVersion": version}
         if dry_run:
             options["dryRun"] = ["All"]
         return await self._unless_missing("DELETE", resource.path(namespace, name), options) is not None

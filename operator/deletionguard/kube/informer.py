@@ -16,6 +16,13 @@ def key_of(obj: Obj) -> Key:
     return obj["metadata"].get("namespace") or "", obj["metadata"]["name"]
 
 
+def is_older(version: str, other: str) -> bool:
+    """Lets a store take the answer to its own write at once, and then skip the events before it."""
+    if version.isdigit() and other.isdigit():
+        return int(version) < int(other)
+    return version != other
+
+
 @dataclass
 class Informer:
     """Keeps no objects: `put` and `drop` hand them to a store, and `known` says what that holds.
@@ -40,7 +47,12 @@ class Informer:
     def failing_for(self) -> float:
         return 0.0 if self.failing_since is None else time.monotonic() - self.failing_since
 
-    async def run(self) -> None:
+    def found_empty(self) -> None:
+        """For a kind that is not served: knowing that is as good as a listing."""
+        self.listed.set()
+        self._report(None)
+
+    async def run(self, *, until_missing: bool = False) -> None:
         version, pause = "", 0.0
         while True:
             try:
@@ -59,6 +71,8 @@ class Informer:
                         version, pause = self._take(event), 0.0
                 await asyncio.sleep(0.05)  # A server that closes watches at once must not make us spin.
             except ApiError as error:
+                if until_missing and error.status == 404:
+                    return
                 if error.status not in (0, 429):
                     version = ""
                 self._report(error)
@@ -124,6 +138,9 @@ class Cache:
         return self.objects.get((namespace, name))
 
     def put(self, obj: Obj) -> None:
+        old = self.objects.get(key_of(obj))
+        if old and is_older(obj["metadata"]["resourceVersion"], old["metadata"]["resourceVersion"]):
+            return
         obj["metadata"].pop("managedFields", None)
         self.objects[key_of(obj)] = obj
         self._on_change(obj)

@@ -1,0 +1,72 @@
+"""`deletionguard run`: the operator."""
+
+import enum
+import os
+import socket
+from typing import Annotated
+
+import typer
+
+from deletionguard.cli.options import Cluster, cluster_command, seconds
+
+
+class Level(enum.StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+@cluster_command
+async def run(
+    cluster: Cluster,
+    image: Annotated[str, typer.Option(help="The image of the snapshot Jobs: this program's own.")],
+    image_pull_policy: Annotated[str, typer.Option(help="For that image.")] = "IfNotPresent",
+    image_pull_secret: Annotated[list[str] | None, typer.Option(help="A pull Secret in the vault.")] = None,
+    max_keep_for: Annotated[str, typer.Option(metavar="DURATION", help="The cap on keepFor.")] = "90d",
+    max_concurrent_jobs: Annotated[int, typer.Option(min=1, help="In the vault, and in each namespace.")] = 8,
+    listen: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to serve.")] = "127.0.0.1",
+    webhook_port: Annotated[int, typer.Option(min=1, max=65535, help="For the webhooks.")] = 9443,
+    http_port: Annotated[
+        int, typer.Option(min=1, max=65535, help="For /healthz, /readyz and /metrics.")
+    ] = 8080,
+    webhook_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="How the API server reaches us, if not by the Service.")
+    ] = None,
+    identity: Annotated[
+        str | None,
+        typer.Option(envvar="POD_NAME", help="In the Lease. No two running replicas may share one."),
+    ] = None,
+    certificate_lifetime: Annotated[
+        str, typer.Option(metavar="DURATION", help="It is renewed when a third is left.")
+    ] = "90d",
+    log_level: Annotated[Level, typer.Option(help="JSON lines, or plain ones on a terminal.")] = Level.INFO,
+) -> None:
+    """Run the operator, in a pod or against a kubeconfig. -n is the namespace that its chart is in."""
+    from datetime import timedelta
+
+    from deletionguard.cluster.settings import Settings
+    from deletionguard.controller import logs, main
+
+    if webhook_url and not webhook_url.startswith("https://"):
+        raise typer.BadParameter("the API server calls only https:// URLs", param_hint="--webhook-url")
+    if seconds(certificate_lifetime) < 6:
+        raise typer.BadParameter("it must be at least 6s", param_hint="--certificate-lifetime")
+    settings = Settings(
+        namespace=cluster.namespace
+        if cluster.namespace_given
+        else os.environ.get("POD_NAMESPACE", cluster.namespace),
+        identity=identity or f"{socket.gethostname()}-{os.getpid()}",
+        image=image,
+        image_pull_policy=image_pull_policy,
+        image_pull_secrets=tuple(image_pull_secret or ()),
+        max_keep_for=timedelta(seconds=seconds(max_keep_for)),
+        max_concurrent_jobs=max_concurrent_jobs,
+        listen=listen,
+        webhook_port=webhook_port,
+        http_port=http_port,
+        webhook_url=webhook_url,
+        certificate_lifetime=timedelta(seconds=seconds(certificate_lifetime)),
+    )
+    logs.configure(log_level)
+    await main.run(cluster.client, settings)

@@ -1,0 +1,1 @@
+"""A replica's access to the cluster: its view, kept by watches, and the stores in the vault."""

@@ -1,0 +1,31 @@
+"""The process that evaluates CEL: one JSON question a line in, one answer a line out."""
+
+import resource
+import sys
+
+import orjson
+
+from deletionguard.decide import expressions
+
+_MEMORY = 256 * 2**20
+
+
+def main() -> None:
+    resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    print("ready", flush=True)
+    for line in sys.stdin.buffer:
+        use, expression, data = orjson.loads(line)
+        answer: bool | str = True
+        try:
+            expressions.compiled(use, expression)
+            if data is not None:
+                answer = expressions.evaluate(use, expression, data)
+        except expressions.ExpressionError as error:
+            answer = str(error)
+        sys.stdout.buffer.write(orjson.dumps(answer) + b"\n")
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,99 @@
+"""Finds the resource behind an apiVersion and kind, or says exactly why it cannot be used."""
+
+import re
+import time
+from collections.abc import Sequence
+
+from deletionguard.api import names
+from deletionguard.api.base import Selection
+from deletionguard.api.resources import Resource, group_of
+from deletionguard.decide.node import is_built_in
+from deletionguard.kube import discovery
+from deletionguard.kube.client import ApiError, Client
+
+TARGET_VERBS = ("get", "list", "watch", "patch")
+_TRUSTED_FOR = 60.0
+
+
+class KindError(Exception):
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class Kinds:
+    """Remembers good answers for a minute, and bad ones not at all."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._good: dict[tuple[object, ...], Resource] = {}
+        self._since = time.monotonic()
+
+    def forget(self) -> None:
+        self._good, self._since = {}, time.monotonic()
+
+    async def resolve(
+        self, selection: Selection, verbs: Sequence[str], namespace: str | None = None
+    ) -> Resource:
+        if time.monotonic() - self._since > _TRUSTED_FOR:
+            self.forget()
+        key = selection.api_version, selection.kind, selection.resource, tuple(verbs), namespace
+        if key not in self._good:
+            resource = await self._find(selection, verbs)
+            denied = [verb for verb in verbs if not await self._client.can(verb, resource, namespace)]
+            if denied:
+                raise KindError(
+                    "Forbidden",
+                    f"the operator may not {', '.join(denied)} {resource.qualified}. Grant {', '.join(verbs)} "
+                    f"on it in a ClusterRole labelled {names.AGGREGATE_LABEL}=true",
+                )
+            self._good[key] = resource
+        return self._good[key]
+
+    async def _find(self, selection: Selection, verbs: Sequence[str]) -> Resource:
+        try:
+            served = await discovery.served(self._client, selection.api_version)
+        except ApiError as error:
+            raise KindError("KindUnavailable", f"{selection.api_version} is unavailable: {error}") from error
+        found = next((each for each in served if each.resource.kind == selection.kind), None)
+        if not found:
+            raise await self._unknown(selection, served)
+        if not found.verbs.issuperset(verbs):
+            raise KindError("UnsupportedKind", f"{selection.kind} does not support {', '.join(verbs)}")
+        # The admission policy checked the author's rights on this name, so it must not be another kind's.
+        checked = selection.resource or guessed_plural(selection.kind)
+        if checked != found.resource.plural and (
+            selection.resource or any(each.resource.plural == checked for each in served)
+        ):
+            raise KindError("WrongResource", f"for {selection.kind}, set resource: {found.resource.plural}")
+        return found.resource
+
+    async def _unknown(self, selection: Selection, served: list[discovery.Served]) -> KindError:
+        missing = f"{selection.api_version} has no kind {selection.kind}"
+        if near := next((each for each in served if selection.kind.lower() in each.aliases), None):
+            return KindError("UnknownKind", f"{missing}; did you mean {near.resource.kind}?")
+        group = group_of(selection.api_version)
+        if other := await in_any_version(self._client, group, selection.kind):
+            return KindError("UnknownKind", f"{missing}; did you mean {other.api_version}?")
+        if is_built_in(group):
+            return KindError("UnknownKind", missing)
+        return KindError("KindNotInstalled", f"{missing}; is its CRD installed?")
+
+
+async def in_any_version(client: Client, group: str, kind: str) -> Resource | None:
+    groups = (await client.request("GET", "/apis"))["groups"]
+    for version in (v["groupVersion"] for each in groups if each["name"] == group for v in each["versions"]):
+        for each in await discovery.served(client, version):
+            if each.resource.kind == kind:
+                return each.resource
+    return None
+
+
+def guessed_plural(kind: str) -> str:
+    """As the admission policy guesses it."""
+    word = kind.lower()
+    if word == "endpoints":
+        return word
+    if word.endswith(("s", "x", "z", "ch", "sh")):
+        return f"{word}es"
+    return f"{word[:-1]}ies" if re.search("[^aeiou]y$", word) else f"{word}s"

@@ -1,0 +1,58 @@
+"""The Prometheus metrics. Their names and labels are part of the interface."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+_GUARD = ("namespace", "guard")
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def gauge(name: str, text: str, labels: tuple[str, ...] = _GUARD) -> Gauge:
+            return Gauge(f"deletionguard_{name}", text, labels, registry=registry)
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(f"deletionguard_{name}", text, labels, registry=registry)
+
+        def histogram(name: str, text: str, label: str, *buckets: float) -> Histogram:
+            return Histogram(f"deletionguard_{name}", text, [label], registry=registry, buckets=buckets)
+
+        self.leader = gauge("leader", "1 on the replica that holds the Lease.", ())
+        self.protected = gauge("protected_objects", "Objects that the guard holds.")
+        self.pending = gauge("pending_deletions", "Open deletions.")
+        self.oldest = gauge("pending_oldest_seconds", "Age of the oldest open deletion.")
+        self.degraded = gauge("guard_degraded", "1 while the guard is Degraded.")
+        self.saved = gauge("saved_bytes", "Capacity of parked volumes and snapshots.", ("namespace",))
+        self.gate_results = counter("gate_results", "Gates that came to a result.", "type", "result")
+        self.refusals = counter("refusals", "DELETEs that were refused.", "namespace", "kind")
+        self.overrides = counter("overrides", "Override actions carried out.", "namespace")
+        self.gate_seconds = histogram(
+            "gate_duration_seconds",
+            "From a gate's start to its pass.",
+            "type",
+            1,
+            5,
+            30,
+            120,
+            600,
+            3600,
+            86400,
+        )
+        self.webhook_seconds = histogram(
+            "webhook_duration_seconds",
+            "Time to answer a review.",
+            "webhook",
+            0.001,
+            0.005,
+            0.025,
+            0.1,
+            0.5,
+            2,
+            10,
+        )
+
+    def clear_leader_gauges(self) -> None:
+        for gauge in (self.protected, self.pending, self.oldest, self.degraded, self.saved):
+            gauge.clear()

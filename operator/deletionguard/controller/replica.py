@@ -1,0 +1,100 @@
+"""One replica: it watches and serves the webhooks always, and leads while it holds the Lease."""
+
+import asyncio
+from dataclasses import replace
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from deletionguard.api.resources import ACTION, CLUSTER_GUARD, CRD, GUARD, RECORD
+from deletionguard.cluster.access import Cluster
+from deletionguard.cluster.evaluator import Evaluator
+from deletionguard.cluster.kinds import Kinds
+from deletionguard.cluster.metrics import Metrics
+from deletionguard.cluster.settings import Settings
+from deletionguard.cluster.view import View
+from deletionguard.controller.leader import Leader
+from deletionguard.controller.lease import Lease
+from deletionguard.kube.client import Client
+from deletionguard.webhook import server
+from deletionguard.webhook.registration import Registration
+
+_DEAD_AFTER = 120.0
+
+
+class Replica:
+    def __init__(self, client: Client, settings: Settings) -> None:
+        self.leader: Leader | None = None
+        self._cluster = Cluster(client, settings, View(client), Kinds(client), Evaluator())
+        self._metrics = Metrics()
+        self._lease = Lease(client, settings.namespace, settings.identity)
+        self._registration = Registration(client, settings)
+        self._metrics.leader.set_function(lambda: self._lease.held)
+        self._loaded = False
+
+    async def run(self) -> None:
+        settings = self._cluster.settings
+        status = web.Application()
+        status.add_routes(
+            [
+                web.get("/healthz", self._alive),
+                web.get("/readyz", self._ready),
+                web.get("/metrics", self._scrape),
+            ]
+        )
+        try:
+            async with (
+                server.listening(status, settings.listen, settings.http_port),
+                server.listening(
+                    server.application(self._cluster, self._metrics, self._incomplete),
+                    settings.listen,
+                    settings.webhook_port,
+                    self._registration.serving.context,
+                ),
+                asyncio.TaskGroup() as group,
+            ):
+                group.create_task(self._cluster.view.run())
+                group.create_task(self._registration.run())
+                group.create_task(self._lease.run(self._lead))
+        finally:
+            await self._cluster.evaluator.close()
+
+    async def _lead(self) -> None:
+        fenced = replace(self._cluster, client=self._cluster.client.fenced(self._lease.fence))
+        self.leader = Leader(fenced, self._metrics, self._registration)
+        try:
+            await self.leader.run()
+        finally:
+            self.leader = None
+
+    def _incomplete(self) -> str | None:
+        """A kind that some guard names later is no reason to stop serving the others."""
+        view = self._cluster.view
+        if gap := view.gap():
+            return gap
+        self._loaded = self._loaded or not view.loading()
+        return None if self._loaded else "still listing the guarded kinds"
+
+    def _unready(self) -> str | None:
+        for resource in (GUARD, CLUSTER_GUARD, RECORD, ACTION):
+            crd = self._cluster.world.graph.get(CRD.group_kind, "", resource.qualified)
+            if crd and crd.deleting:
+                return f"the CRD {crd.name} is Terminating and will vanish; let it go, then install again"
+        return self._incomplete() or (
+            None if self._registration.serving.loaded else "it has no trusted certificate yet"
+        )
+
+    async def _ready(self, _: web.Request) -> web.Response:
+        why = self._unready()
+        return web.Response(status=503 if why else 200, text=why or "ok")
+
+    async def _alive(self, _: web.Request) -> web.Response:
+        view = self._cluster.view
+        if view.longest_failure() > _DEAD_AFTER:
+            return web.Response(status=503, text=view.gap())
+        return web.Response(text="ok")
+
+    async def _scrape(self, _: web.Request) -> web.Response:
+        return web.Response(
+            body=generate_latest(self._metrics.registry), headers={"Content-Type": CONTENT_TYPE_LATEST}
+        )

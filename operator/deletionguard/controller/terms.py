@@ -1,0 +1,80 @@
+"""Keeps a guard's stored terms in step with the guard, and with the objects that it holds."""
+
+import asyncio
+import contextlib
+from datetime import datetime
+
+from deletionguard.api import names
+from deletionguard.api.base import Selection
+from deletionguard.api.guard import GuardSpec
+from deletionguard.api.resources import CONFIG_MAP, Resource
+from deletionguard.cluster.access import Cluster
+from deletionguard.cluster.kinds import TARGET_VERBS, KindError
+from deletionguard.decide.ledger import Ledger
+from deletionguard.decide.node import CORE_KINDS
+from deletionguard.decide.terms import GuardKey, Terms
+
+
+async def store(
+    cluster: Cluster, key: GuardKey, spec: GuardSpec | None, resources: list[Resource], now: datetime
+) -> Ledger:
+    stored = cluster.world.terms.get(key)
+    version = cluster.view.terms_versions.get(key.config_map)
+    terms = (stored or Terms(namespace=key.namespace, name=key.name)).revised(spec, now)
+    ledger = Ledger(cluster.world, terms, now)
+    for index, node in enumerate(list(cluster.world.graph.carriers[key]), 1):
+        ledger.count(node)
+        if index % 500 == 0:
+            await asyncio.sleep(0)
+    if not any(cluster.view.gap_in(each.group_kind) for each in terms.kinds):
+        terms = ledger.revised()  # It forgets only what it has seen to be unneeded.
+    terms.kinds = await _kinds(cluster, terms, resources, ledger)
+    ledger.terms = terms
+    if not (terms.spec or terms.former or terms.kinds or ledger.protected):
+        if stored:
+            await _delete(cluster, key, version)
+    elif terms != stored and (terms.spec or stored):
+        await _write(cluster, terms, version)
+    return ledger
+
+
+async def _kinds(cluster: Cluster, terms: Terms, resources: list[Resource], ledger: Ledger) -> list[Resource]:
+    """The targets' kinds, those of the claims' owners, and any on which a finalizer of ours may be left."""
+    kinds = {each.group_kind: each for each in terms.kinds if _still_needed(cluster, terms, each)}
+    for api_version, kind in sorted(ledger.owner_kinds):
+        with contextlib.suppress(
+            KindError
+        ):  # Without a marker on the owner, the claim's own DELETE is judged.
+            owner = Selection.model_construct(api_version=api_version, kind=kind)
+            resource = await cluster.kinds.resolve(owner, TARGET_VERBS)
+            kinds.setdefault(resource.group_kind, resource)
+    kinds |= {each.group_kind: each for each in resources}
+    return [kinds[kind] for kind in sorted(kinds)]
+
+
+def _still_needed(cluster: Cluster, terms: Terms, resource: Resource) -> bool:
+    world, kind = cluster.world, resource.group_kind
+    specs = (each for each in (terms.spec, *(former.spec for former in terms.former)) if each)
+    if any(target.group_kind == kind for spec in specs for target in spec.targets) or cluster.view.gap_in(
+        kind
+    ):
+        return True
+    if any(node.group_kind == kind for node in world.graph.carriers[terms.key]):
+        return True
+    return kind not in CORE_KINDS and any(
+        node.marked and not world.needs_marker(node)
+        for node in world.graph.of_kind(kind, terms.namespace or None)
+    )
+
+
+async def _write(cluster: Cluster, terms: Terms, version: str | None) -> None:
+    obj = terms.to_config_map()
+    if version:
+        obj["metadata"]["resourceVersion"] = version
+    write = cluster.client.replace if version else cluster.client.create
+    cluster.view.put_terms(await write(CONFIG_MAP, obj))
+
+
+async def _delete(cluster: Cluster, key: GuardKey, version: str | None) -> None:
+    await cluster.client.delete(CONFIG_MAP, names.VAULT, key.config_map, version=version)
+    cluster.view.drop_terms((names.VAULT, key.config_map))

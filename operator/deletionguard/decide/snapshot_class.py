@@ -1,0 +1,41 @@
+"""Which VolumeSnapshotClass serves a volume."""
+
+from collections.abc import Iterable
+
+from deletionguard.api.resources import Obj
+
+_DEFAULT = "snapshot.storage.kubernetes.io/is-default-class"
+
+
+class UnfitClass(Exception):
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+def named_class(classes: Iterable[Obj], name: str) -> Obj:
+    by_name = {each["metadata"]["name"]: each for each in classes}
+    if name not in by_name:
+        there = f"there is {', '.join(sorted(by_name))}" if by_name else "the cluster has none"
+        raise UnfitClass("SnapshotClassNotFound", f"VolumeSnapshotClass {name!r} does not exist ({there})")
+    return by_name[name]
+
+
+def class_for(classes: Iterable[Obj], name: str | None, driver: str | None) -> Obj | None:
+    """None: no class was named and the driver has no single default, so the volume is parked instead."""
+    if name is None:
+        defaults = [
+            each
+            for each in classes
+            if each["driver"] == driver
+            and (each["metadata"].get("annotations") or {}).get(_DEFAULT) == "true"
+        ]
+        return defaults[0] if len(defaults) == 1 else None
+    chosen = named_class(classes, name)
+    if chosen["driver"] != driver:
+        has = f"driver {driver}" if driver else "no CSI driver"
+        raise UnfitClass(
+            "SnapshotClassMismatch",
+            f"VolumeSnapshotClass {name!r} is for driver {chosen['driver']}, but the volume has {has}",
+        )
+    return chosen

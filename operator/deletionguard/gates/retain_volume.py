@@ -1,0 +1,56 @@
+"""Passes when the claim's volume is parked in the vault."""
+
+from deletionguard.api.gates import RetainVolumeGate
+from deletionguard.api.record import GateResult
+from deletionguard.api.resources import CLAIM, GroupKind
+from deletionguard.decide.messages import some
+from deletionguard.gates.base import GateKind, Run, Step, Verdict
+from deletionguard.vault import volumes
+
+_IN_USE = "kubernetes.io/pvc-protection"
+MOUNTED = "Mounted"
+
+
+async def parked(run: Run) -> Verdict | None:
+    """Parks the volume once the last pod has let go. None when it is parked; else where the gate stands."""
+    status = run.record.status
+    if status.volume is None:
+        claim = await run.target()
+        if _IN_USE in claim["metadata"].get("finalizers", ()):
+            pods = some(pod.name for pod in run.cluster.world.graph.pods_mounting(run.node))
+            why = (
+                f"pod {pods} still mounts it, and it is saved after its last write"
+                if pods
+                else "it is in use"
+            )
+            return Verdict("Queued", MOUNTED, why)
+        try:
+            if not await volumes.begin(run, claim):
+                return Verdict("Passed", "NothingToSave", "the claim is bound to no volume")
+        except volumes.Busy:
+            run.look_again(1)
+            return Verdict("Queued", MOUNTED, "its restore is still being finished")
+    assert status.volume
+    if status.volume.available and run.bound_in_vault is None:
+        run.bound_in_vault = await volumes.park(run, status.volume)
+    if not status.volume.available:
+        return Verdict(
+            "Failed", "VolumeLost", f"volume {status.volume.name} was deleted or given to another claim"
+        )
+    return None
+
+
+class RetainVolume(GateKind[RetainVolumeGate]):
+    starts_work = True
+
+    def applies(self, kind: GroupKind, *, direct: bool) -> bool:
+        return kind == CLAIM.group_kind
+
+    async def run(self, run: Run, step: Step[RetainVolumeGate], result: GateResult) -> Verdict:
+        if verdict := await parked(run):
+            return verdict
+        run.park_for(run.cluster.settings.keep(step.spec.keep_for))
+        return Verdict("Passed", "VolumeParked", "the volume is parked in the vault")
+
+
+KIND = RetainVolume()

@@ -1,0 +1,1 @@
+"""The admission webhooks, their registration and their certificate. Every replica serves them."""

@@ -1,0 +1,104 @@
+"""Self-signed certificates that renew without a dropped request.
+
+The Secret holds every certificate that is still valid, and the webhook configurations trust them
+all. A replica changes to a newer one only after it has seen that one trusted for a while.
+"""
+
+import base64
+import ipaddress
+import ssl
+import tempfile
+import time
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID
+
+from deletionguard.api.resources import Obj
+
+_SKEW = timedelta(minutes=5)
+
+
+@dataclass(frozen=True)
+class Pair:
+    certificate: x509.Certificate
+    pem: bytes  # The certificate, then its key.
+
+    @property
+    def public(self) -> bytes:
+        return self.certificate.public_bytes(serialization.Encoding.PEM)
+
+    @property
+    def expires(self) -> datetime:
+        return self.certificate.not_valid_after_utc
+
+    def is_for(self, host: str) -> bool:
+        return (
+            _name(host)
+            in self.certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+        )
+
+
+def _name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)
+
+
+def issue(host: str, now: datetime, lifetime: timedelta) -> Pair:
+    key, serial = ec.generate_private_key(ec.SECP256R1()), x509.random_serial_number()
+    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"deletionguard-{serial:x}")])
+    certificate = (
+        x509.CertificateBuilder(subject, subject, key.public_key(), serial, now - _SKEW, now + lifetime)
+        .add_extension(x509.SubjectAlternativeName([_name(host)]), critical=False)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    private = key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    return Pair(certificate, certificate.public_bytes(serialization.Encoding.PEM) + private)
+
+
+def read(secret: Obj | None, host: str, now: datetime) -> list[Pair]:
+    """The usable ones, oldest first."""
+    pairs = []
+    for value in ((secret or {}).get("data") or {}).values():
+        try:
+            pem = base64.b64decode(value)
+            pair = Pair(x509.load_pem_x509_certificate(pem), pem)
+            if pair.expires > now and pair.is_for(host):
+                pairs.append(pair)
+        except (ValueError, x509.ExtensionNotFound):
+            continue
+    return sorted(pairs, key=lambda each: each.expires)
+
+
+def as_data(pairs: list[Pair]) -> dict[str, str]:
+    return {f"{each.certificate.serial_number:x}.pem": base64.b64encode(each.pem).decode() for each in pairs}
+
+
+class Serving:
+    """This replica's choice of certificate."""
+
+    def __init__(self, lifetime: timedelta) -> None:
+        self.context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        self.loaded: Pair | None = None
+        self._settle = min(60.0, lifetime.total_seconds() / 10)  # For every API server to hear of it.
+        self._trusted_since: dict[bytes, float] = {}
+
+    def choose(self, trusted: list[Pair]) -> None:
+        now = time.monotonic()
+        self._trusted_since = {each.pem: self._trusted_since.get(each.pem, now) for each in trusted}
+        settled = [each for each in trusted if now - self._trusted_since[each.pem] >= self._settle]
+        chosen = settled[-1] if settled else next(iter(trusted), None)
+        if chosen and chosen != self.loaded:
+            with tempfile.NamedTemporaryFile() as file:  # The ssl module reads keys only from files.
+                file.write(chosen.pem)
+                file.flush()
+                self.context.load_cert_chain(file.name)
+            self.loaded = chosen

@@ -1,0 +1,143 @@
+"""Keeps the certificate Secret and the two webhook configurations.
+
+The operator owns them, not the chart: a chart cannot know the kinds in use, and a certificate that
+it generated would drift for ever under Argo CD. The chart's ClusterRole is their owner, so they go
+with it however it is removed.
+"""
+
+import asyncio
+import base64
+import contextlib
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+from deletionguard.api import names
+from deletionguard.api.resources import (
+    CLUSTER_ROLE,
+    MUTATING_WEBHOOKS,
+    SECRET,
+    VALIDATING_WEBHOOKS,
+    Obj,
+    Resource,
+)
+from deletionguard.cluster.access import Cluster, clock
+from deletionguard.cluster.settings import Settings
+from deletionguard.kube.client import ApiError, Client
+from deletionguard.kube.informer import Cache
+from deletionguard.webhook import certificates, rules
+from deletionguard.webhook.certificates import Pair, Serving
+
+_WHO_AM_I = Resource("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews", False)
+
+
+class Registration:
+    def __init__(self, client: Client, settings: Settings) -> None:
+        self.serving = Serving(settings.certificate_lifetime)
+        self.on_change: Callable[[], None] = lambda: None
+        self._settings = settings
+        self._host = (
+            urlsplit(settings.webhook_url or "").hostname or f"{names.OPERATOR}.{settings.namespace}.svc"
+        )
+        self._changed = asyncio.Event()
+        self._secret = self._follow(client, SECRET, names.CERTIFICATE_SECRET)
+        self._configurations = [
+            self._follow(client, each, names.OPERATOR) for each in (VALIDATING_WEBHOOKS, MUTATING_WEBHOOKS)
+        ]
+        self._applied: dict[
+            str, tuple[list[Obj], str]
+        ] = {}  # By kind: what we sent, and the version that gave.
+        self._username = ""
+
+    def _follow(self, client: Client, resource: Resource, name: str) -> Cache:
+        def changed(_: Obj) -> None:
+            self._changed.set()
+            self.on_change()
+
+        return Cache(
+            client, resource, changed, namespace=self._settings.namespace, fields=f"metadata.name={name}"
+        )
+
+    def _pairs(self) -> list[Pair]:
+        return certificates.read(
+            self._secret.get(self._settings.namespace, names.CERTIFICATE_SECRET), self._host, clock()
+        )
+
+    async def run(self) -> None:
+        """On every replica."""
+        async with asyncio.TaskGroup() as group:
+            for cache in (self._secret, *self._configurations):
+                group.create_task(cache.informer.run())
+            while True:
+                self._changed.clear()
+                self.serving.choose([each for each in self._pairs() if self._is_trusted(each)])
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(
+                        min(30, self._settings.certificate_lifetime.total_seconds() / 20)
+                    ):
+                        await self._changed.wait()
+
+    def _is_trusted(self, pair: Pair) -> bool:
+        hooks = [
+            (cache.get("", names.OPERATOR) or {}).get("webhooks") or [{}] for cache in self._configurations
+        ]
+        return all(
+            pair.public in base64.b64decode(each[0].get("clientConfig", {}).get("caBundle", ""))
+            for each in hooks
+        )
+
+    async def reconcile(self, cluster: Cluster) -> float:
+        """On the leader. Returns the seconds until the next renewal."""
+        for cache in (self._secret, *self._configurations):
+            await cache.informer.listed.wait()
+        pairs = await self._renew(cluster.client)
+        bundle = base64.b64encode(b"".join(each.public for each in pairs)).decode()
+
+        def reach(path: str) -> Obj:
+            if url := self._settings.webhook_url:
+                return {"caBundle": bundle, "url": url.rstrip("/") + path}
+            return {
+                "caBundle": bundle,
+                "service": {"namespace": self._settings.namespace, "name": names.OPERATOR, "path": path},
+            }
+
+        if not self._username:
+            self._username = (await cluster.client.create(_WHO_AM_I, {}))["status"]["userInfo"]["username"]
+        wanted = rules.validating(cluster.world, reach), rules.mutating(cluster.world, reach, self._username)
+        for cache, hooks in zip(self._configurations, wanted, strict=True):
+            await self._apply(cluster.client, cache, hooks)
+        return (pairs[-1].expires - self._settings.certificate_lifetime / 3 - clock()).total_seconds()
+
+    async def _renew(self, client: Client) -> list[Pair]:
+        pairs, lifetime, now = self._pairs(), self._settings.certificate_lifetime, clock()
+        if pairs and pairs[-1].expires - now > lifetime / 3:
+            return pairs
+        pairs.append(certificates.issue(self._host, now, lifetime))
+        meta = {"namespace": self._settings.namespace, "name": names.CERTIFICATE_SECRET}
+        stored = self._secret.get(*meta.values())
+        secret = stored or {"metadata": {**meta, "ownerReferences": await _owner(client)}}
+        write = client.replace if stored else client.create
+        self._secret.put(await write(SECRET, {**secret, "data": certificates.as_data(pairs)}))
+        return pairs
+
+    async def _apply(self, client: Client, cache: Cache, hooks: list[Obj]) -> None:
+        resource, present = cache.informer.resource, cache.get("", names.OPERATOR)
+        if present and self._applied.get(resource.kind) == (hooks, present["metadata"]["resourceVersion"]):
+            return
+        meta = {"name": names.OPERATOR, "ownerReferences": await _owner(client)}
+        stored = await client.apply(resource, {"metadata": meta, "webhooks": hooks})
+        self._applied[resource.kind] = hooks, stored["metadata"]["resourceVersion"]
+        cache.put(stored)
+
+
+async def _owner(client: Client) -> list[Obj]:
+    role = await client.get(CLUSTER_ROLE, None, names.OPERATOR, metadata_only=True)
+    if role is None:
+        raise ApiError(404, f"ClusterRole {names.OPERATOR} does not exist; is the chart installed?")
+    return [
+        {
+            "apiVersion": CLUSTER_ROLE.api_version,
+            "kind": CLUSTER_ROLE.kind,
+            "name": names.OPERATOR,
+            "uid": role["metadata"]["uid"],
+        }
+    ]

@@ -1,0 +1,90 @@
+"""Which requests the API server sends us. Only a DELETE of an object with our finalizer fails closed."""
+
+from collections.abc import Callable, Iterable
+
+from deletionguard.api import names
+from deletionguard.api.resources import ACTION, CLAIM, Obj, Resource
+from deletionguard.decide.node import CORE_KINDS
+from deletionguard.decide.world import World
+
+
+def _has_ours(obj: str) -> str:
+    return f"has({obj}.metadata.finalizers) && {obj}.metadata.finalizers.exists(f, {names.IS_OURS_CEL})"
+
+
+_LOSES_OURS = (
+    f"has(oldObject.metadata.finalizers) && oldObject.metadata.finalizers.exists(f, {names.IS_OURS_CEL}"
+    " && !(has(object.metadata.finalizers) && f in object.metadata.finalizers))"
+)
+_LOSES_SOURCE = (
+    "request.resource.resource == 'persistentvolumeclaims' && has(oldObject.spec.dataSource)"
+    f" && oldObject.spec.dataSource.name.startsWith('{names.RESTORE_PREFIX}') && !has(object.spec.dataSource)"
+)
+
+
+def _rules(operation: str, resources: Iterable[Resource]) -> list[Obj]:
+    kinds = sorted({(each.group, each.plural) for each in resources})
+    return [
+        {"operations": [operation], "apiGroups": [group], "apiVersions": ["*"], "resources": [plural]}
+        for group, plural in kinds
+    ]
+
+
+def _hook(name: str, client: Obj, rules: list[Obj], *conditions: str, closed: bool = False) -> Obj:
+    return {
+        "name": f"{name}.{names.GROUP}",
+        "clientConfig": client,
+        "rules": rules,
+        "matchConditions": [
+            {"name": f"condition-{index}", "expression": each} for index, each in enumerate(conditions)
+        ],
+        "failurePolicy": "Fail" if closed else "Ignore",
+        "timeoutSeconds": 15 if closed else 5,
+        "sideEffects": "NoneOnDryRun",
+        "admissionReviewVersions": ["v1"],
+    }
+
+
+def _in_use(world: World) -> list[Resource]:
+    return [each for terms in world.terms.values() for each in terms.kinds]
+
+
+def validating(world: World, client: Callable[[str], Obj]) -> list[Obj]:
+    # Containers and claims need no target of their own kind to carry a finalizer.
+    containers = [each for each in CORE_KINDS.values() if not each.namespaced or each == CLAIM]
+    guarded = _rules("DELETE", [*containers, *_in_use(world)])
+    warning = [t for t in world.terms.values() if t.spec and t.spec.mode == "Warn"]
+    warned = _rules("DELETE", [each for terms in warning for each in (*terms.kinds, CLAIM)])
+    return [
+        _hook("delete", client("/delete"), guarded, _has_ours("oldObject"), closed=True),
+        _hook("warn", client("/warn"), warned),
+    ]
+
+
+def mutating(world: World, client: Callable[[str], Obj], operator: str) -> list[Obj]:
+    holding = [each for t in world.terms.values() if t.spec and t.spec.holds for each in t.kinds]
+    claims = [CLAIM] if world.terms or world.records else []
+    anything = [{"operations": ["CREATE"], "apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*"]}]
+    outside_vault = f"!has(request.namespace) || request.namespace != '{names.VAULT}'"
+    not_us = f"request.userInfo.username != {_quoted(operator)}"
+    containers = [each for each in CORE_KINDS.values() if not each.namespaced]
+    return [
+        _hook("copied", client("/create"), anything, _has_ours("object")),
+        _hook("create", client("/create"), _rules("CREATE", [*holding, *claims]), outside_vault),
+        _hook(
+            "update",
+            client("/update"),
+            _rules("UPDATE", [*_in_use(world), *containers, CLAIM]),
+            not_us,
+            f"({_LOSES_OURS}) || ({_LOSES_SOURCE})",
+        ),
+        _hook("author", client("/author"), _rules("CREATE", [ACTION])),
+    ]
+
+
+def _quoted(text: str) -> str:
+    return (
+        '"'
+        + "".join(each if each.isalnum() or each in ":-" else f"\\U{ord(each):08x}" for each in text)
+        + '"'
+    )

@@ -1,0 +1,82 @@
+"""Serves the webhooks. What it cannot read or judge, it does not admit."""
+
+import asyncio
+import ssl
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+import orjson
+import structlog
+from aiohttp import web
+
+from deletionguard.cluster.access import Cluster
+from deletionguard.cluster.metrics import Metrics
+from deletionguard.cluster.records import NotSaved
+from deletionguard.decide.messages import one_line
+from deletionguard.kube.client import ApiError
+from deletionguard.webhook import delete, mutate
+from deletionguard.webhook.review import Answer, Review
+
+log = structlog.get_logger()
+LARGEST_REVIEW = 16 * 2**20  # An update carries two objects, and the API server takes 3 MiB each.
+_SECONDS = 12
+_Hook = Callable[[Cluster, Review], Awaitable[Answer]]
+_HOOKS: dict[str, _Hook] = {
+    "delete": delete.judge,
+    "warn": delete.warn,
+    "create": mutate.create,
+    "update": mutate.update,
+    "author": mutate.author,
+}
+
+
+def application(cluster: Cluster, metrics: Metrics, incomplete: Callable[[], str | None]) -> web.Application:
+    async def serve(request: web.Request) -> web.Response:
+        start, name = time.perf_counter(), request.path[1:]
+        try:
+            review = Review.model_validate(orjson.loads(await request.read())["request"])
+        except (ValueError, KeyError, TypeError) as error:
+            return web.Response(status=400, text=f"not an AdmissionReview: {one_line(str(error))}")
+        answer = await _answer(cluster, name, review, incomplete())
+        if answer is None:
+            return web.Response(status=503, text="this replica cannot answer")  # Those hooks fail open.
+        if answer.refusal and not review.dry_run:
+            metrics.refusals.labels(review.namespace, review.kind.kind).inc()
+        metrics.webhook_seconds.labels(name).observe(time.perf_counter() - start)
+        return web.Response(body=answer.encode(review.uid), content_type="application/json")
+
+    app = web.Application(client_max_size=LARGEST_REVIEW)
+    app.add_routes([web.post(f"/{name}", serve) for name in _HOOKS])
+    return app
+
+
+async def _answer(cluster: Cluster, name: str, review: Review, why: str | None) -> Answer | None:
+    try:
+        if why is None:
+            async with asyncio.timeout(_SECONDS):
+                return await _HOOKS[name](cluster, review)
+    except TimeoutError:
+        why = f"it took more than {_SECONDS} s"
+    except Exception as error:  # Whatever it was, it must end in a refusal that says so.
+        why = one_line(str(error)) or type(error).__name__
+        expected = isinstance(error, ApiError | NotSaved)
+        log.warning("cannot answer a review", webhook=name, error=why, exc_info=None if expected else error)
+    if name != "delete":
+        return None
+    return Answer(
+        f"This object is guarded, and DeletionGuard cannot judge its deletion now: {why}. Try again."
+    )
+
+
+@asynccontextmanager
+async def listening(
+    app: web.Application, host: str, port: int, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[None]:
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, host, port, ssl_context=tls, reuse_address=True).start()
+        yield
+    finally:
+        await runner.cleanup()
