@@ -7,11 +7,11 @@ from datetime import datetime
 from deletionguard.api import names
 from deletionguard.api.base import Selection
 from deletionguard.api.guard import GuardSpec
-from deletionguard.api.resources import CONFIG_MAP, Resource
+from deletionguard.api.resources import CLAIM, CONFIG_MAP, Resource
 from deletionguard.cluster.access import Cluster
 from deletionguard.cluster.kinds import TARGET_VERBS, KindError
 from deletionguard.decide.ledger import Ledger
-from deletionguard.decide.node import CORE_KINDS
+from deletionguard.decide.node import CORE_KINDS, may_have_claims
 from deletionguard.decide.terms import GuardKey, Terms
 
 
@@ -49,6 +49,8 @@ async def _kinds(cluster: Cluster, terms: Terms, resources: list[Resource], ledg
             resource = await cluster.kinds.resolve(owner, TARGET_VERBS)
             kinds.setdefault(resource.group_kind, resource)
     kinds |= {each.group_kind: each for each in resources}
+    if any(may_have_claims(each.group_kind) for each in resources):
+        kinds[CLAIM.group_kind] = CLAIM
     return [kinds[kind] for kind in sorted(kinds)]
 
 
