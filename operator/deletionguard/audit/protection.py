@@ -10,10 +10,11 @@ from deletionguard.api.guard import GuardSpec
 from deletionguard.audit import objects
 from deletionguard.audit.inventory import Inventory
 from deletionguard.audit.manifests import guard_spec
-from deletionguard.audit.objects import GroupKind, Item, Key, words
+from deletionguard.audit.objects import GroupKind, Item, Key, number, words
 from deletionguard.audit.phrase import Phrase
 
 _NAME_LABEL = "kubernetes.io/metadata.name"
+_CLAIMS_IN_STATUS = 100
 _Slot = tuple[str, GroupKind, tuple[str, ...]]
 
 
@@ -115,11 +116,17 @@ class Guards:
         if key[:2] in self._inventory.context.hidden:
             return Verdict([key], [Phrase("{} holds it; its gates could not be read", key)])
         guard = self.all.get(key)
-        listed = words(guard.item.body, "status", "claims") if guard and item.kind == objects.CLAIM else []
-        if guard and (item.key.name in listed or f"{item.key.namespace}/{item.key.name}" in listed):
+        if guard and item.kind == objects.CLAIM and _outlived_its_workload(item, guard):
             helps, reason = effect(Cover(guard, guard.item), item, on_volumes=on_volumes)
             return Verdict([key] if helps else [], [reason])
         return Verdict([], [Phrase("{} no longer names it, and lets go after lingerFor", key)])
+
+
+def _outlived_its_workload(claim: Item, guard: Guard) -> bool:
+    status = guard.item.body.get("status")
+    listed = words(status, "claims")
+    name = claim.key.name if guard.item.key.namespace else f"{claim.key.namespace}/{claim.key.name}"
+    return name in listed or (len(listed) >= _CLAIMS_IN_STATUS and not number(status, "lingering"))
 
 
 def _labels(target: Selection) -> list[tuple[str, str]]:

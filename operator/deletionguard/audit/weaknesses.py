@@ -188,9 +188,8 @@ def unready_guards(found: Assessment) -> Iterator[Finding]:
                 "False",
             ):
                 summary = f"The guard is not Ready: {text(condition, 'message')}"
-                yield Finding(
-                    "guard-not-ready", Severity.MEDIUM, guard.item.key, summary, "mend what it names"
-                )
+                fix = "remove that cause, and the guard recovers by itself"
+                yield Finding("guard-not-ready", Severity.MEDIUM, guard.item.key, summary, fix)
 
 
 RULES = (half_kept, pre_delete_hooks, snapshot_classes, guard_waves, unready_guards)

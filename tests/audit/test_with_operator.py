@@ -1,0 +1,109 @@
+"""`audit` beside the running operator."""
+
+import yaml
+
+from deletionguard.api import names
+from deletionguard.api.resources import EVENT
+from tests.audit.clusters import FINALIZER, audit, chart, held_instance, name_of
+from tests.audit.helpers import SYNC, finding, found, run, with_metadata
+from tests.support import build
+from tests.support.waiting import wait_for
+
+
+def test_crd_vanishes_after_reinstall(kube, ns, tmp_path):
+    crd = build.crd("Database")
+    folder = chart(tmp_path, {"templates/crds/databases.yaml": crd})
+    kube.helm("install", "db", folder, "-n", ns)
+    instance = kube.create(held_instance(crd, ns, "orders"))
+    assert "1 instance in the cluster" in finding(audit(kube, "-n", ns), "crd", name_of(crd))["summary"]
+
+    kube.helm("uninstall", "db", "-n", ns)
+    kube.until(instance, lambda it: it["metadata"]["deletionTimestamp"])
+    before = finding(audit(kube, "-n", "default"), "crd-terminating", name_of(crd))
+    assert "A reinstall now would report success" in before["summary"]
+    assert before["details"] == [f"Waits for Database {ns}/orders (finalizers: {FINALIZER})."]
+
+    assert "STATUS: deployed" in kube.helm("install", "db", folder, "-n", ns).stdout
+    assert finding(audit(kube, "-n", ns), "crd-terminating", name_of(crd)) == before
+    about = f"reason=StuckTerminating,involvedObject.name={name_of(crd)}"
+    assert wait_for(lambda: kube.list(EVENT, "default", fields=about))[0]["type"] == "Warning"
+
+    kube.patch(instance, {"metadata": {"finalizers": None}})
+    kube.gone(crd)
+
+
+def _let_the_operator_guard(kube, crd):
+    rule = {"apiGroups": [crd["spec"]["group"]], "resources": [crd["spec"]["names"]["plural"]]}
+    role = build.manifest(
+        "rbac.authorization.k8s.io/v1",
+        "ClusterRole",
+        None,
+        build.unique("extra"),
+        labels={names.AGGREGATE_LABEL: "true"},
+        rules=[rule | {"verbs": ["get", "list", "watch", "patch"]}],
+    )
+    kube.create(role)
+
+
+def _own_findings(kube, ns):
+    """Other tests may have left a CRD Terminating, which every audit reports."""
+    return {each for each in found(audit(kube, "-n", ns)) if each[0] != "crd-terminating"}
+
+
+def test_suggested_guards_become_ready_and_clear_their_findings(kube, ns, tmp_path):
+    crd = build.crd("Database")
+    files = {"templates/crd.yaml": crd, "templates/db.yaml": build.statefulset(None, when_deleted="Delete")}
+    kube.helm("install", "shop", chart(tmp_path, files), "-n", ns)
+    _let_the_operator_guard(kube, crd)
+    owner = kube.create(build.instance(crd, ns, "pg"))
+    reference = build.target(owner) | {"uid": owner["metadata"]["uid"]}
+    kube.bound(kube.create(with_metadata(build.claim(ns, "pg-1"), ownerReferences=[reference])))
+    kube.bound(kube.create(build.claim(ns, "y", annotations={SYNC: "Prune=false"})))
+    kube.bound(ns, "data-db-0")
+    kube.create(held_instance(crd, ns, "hosted"))
+    kube.create(build.instance(crd, ns, "cloud", spec={"compositionRef": {"name": "a"}}))
+    addressed = {
+        *(("claim", name) for name in ("y", "pg-1", "data-db-0")),
+        *(("statefulset-deletes-claims", "db"), ("owns-claims", "pg"), ("crd", name_of(crd))),
+        *(("finalizer", "hosted"), ("crossplane-claim", "cloud")),
+    }
+    assert _own_findings(kube, ns) == addressed
+
+    suggested = run("audit", "--kubeconfig", kube.kubeconfig, "-n", ns, "--suggest").stdout
+    kube.kubectl("apply", "--validate=strict", "-f", "-", stdin=suggested)
+    for guard in yaml.safe_load_all(suggested):
+        kube.protected(guard, 1, at_least=True)
+        kube.condition(guard, "Ready")
+
+    def cleared():
+        assert not _own_findings(kube, ns)
+        return True
+
+    wait_for(cleared)
+    assert {each["object"]["name"] for each in audit(kube, "-n", ns)["protected"]} == {
+        name for _, name in addressed
+    }
+    assert run("audit", "--kubeconfig", kube.kubeconfig, "-n", ns, "--suggest").stdout == ""
+
+
+def test_a_guard_counts_only_while_the_operator_holds_the_object_for_it(kube, ns):
+    unreachable = kube.create(held_instance(kube.define(build.crd()), ns, "no-rights"))
+    guard = kube.create(build.guard(ns, unreachable, name="idle", gates=[{"name": "two", "approval": {}}]))
+    kube.condition(guard, "Ready", "False")
+    left, kept = kube.filled_claim(ns, "left")[0], kube.filled_claim(ns, "kept")[0]
+    kube.delete(kube.protect(ns, left, name="removed"))
+    workload = kube.create(build.deployment(ns, claims=[name_of(kept)]))
+    through = kube.protect(ns, workload, name="through", count=2)
+    kube.delete(workload)
+    kube.gone(workload)
+    wait_for(lambda: not kube.list("pod", ns) and not kube.list("replicaset", ns))
+    kube.protected(through, 1)
+
+    report = audit(kube, "-n", ns)
+    assert found(report, "guard-not-holding", "guard-not-ready", "claim") == [
+        ("claim", "left"),
+        ("guard-not-ready", "idle"),
+        ("guard-not-holding", "no-rights"),
+    ]
+    assert "lets go after lingerFor" in finding(report, "claim")["protection"][0]
+    assert [each["object"]["name"] for each in report["protected"]] == ["kept"]
