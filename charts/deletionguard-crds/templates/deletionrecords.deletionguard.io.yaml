@@ -624,6 +624,9 @@ spec:
                       description: When it was asked for.
                       type: string
                       format: date-time
+                    made:
+                      description: The UID of the claim or VolumeSnapshot, once it is done.
+                      type: string
               log:
                 description: The latest 50 steps.
                 type: array

@@ -187,7 +187,7 @@ def _hold(
     if terms.spec and not terms.spec.holds:
         return None
     if terms.spec and (direct := _covers(terms.spec, node, workloads, labels)) is not None:
-        stored = carried or any(each.group_kind == node.group_kind for each in terms.kinds)
+        stored = carried or not direct or any(each.group_kind == node.group_kind for each in terms.kinds)
         return Hold(key, terms.spec, direct) if stored else None
     if not carried:
         return None
