@@ -26,7 +26,7 @@ async def _guards(client: Client, resource: Resource) -> list[str]:
         if error.status == 404:  # Its CRD has gone.
             return []
         raise
-    return [objects.Target.of(resource, each).located for each in found]
+    return [f"{e['metadata'].get('namespace', 'cluster')}/{e['metadata']['name']}" for e in found]
 
 
 async def _guardable_kinds(client: Client) -> list[Resource]:

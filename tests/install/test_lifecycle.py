@@ -1,0 +1,138 @@
+"""Install, upgrade, uninstall and reinstall, by the commands of docs/install.md, on Helm 3 and Helm 4."""
+
+from pathlib import Path
+
+import pytest
+
+from deletionguard.api import names
+from deletionguard.api import resources as r
+from deletionguard.sandbox.cluster import NAMESPACE
+from tests.support import build, wait_for
+
+CHARTS = Path(__file__).parents[2] / "charts"
+VALUES = ("--set", "image.repository=sandbox.invalid/deletionguard,replicas=1")
+ADMISSION = "validatingwebhookconfigurations,mutatingwebhookconfigurations,validatingadmissionpolicies"
+
+
+class Helm:
+    def __init__(self, cluster, major):
+        self.cluster, self.kube, self.major = cluster, cluster.kube, major
+
+    def __call__(self, *arguments, check=True):
+        return self.kube.helm(*arguments, "-n", NAMESPACE, major=self.major, check=check)
+
+    def install(self, chart, *flags, check=True):
+        return self("install", chart, CHARTS / chart, *flags, check=check)
+
+    def install_operator(self):
+        self.install("deletionguard", *VALUES)
+        self.cluster.await_operator(1)
+
+    def refused_uninstall(self):
+        done = self("uninstall", "deletionguard", check=False)
+        assert done.returncode != 0
+        return done.stdout + done.stderr
+
+
+@pytest.fixture(params=[3, 4], ids=["helm3", "helm4"])
+def helm(request, new_sandbox):
+    with new_sandbox() as cluster:
+        cluster.kube.namespace(NAMESPACE, labels={"pod-security.kubernetes.io/enforce": "restricted"})
+        yield Helm(cluster, request.param)
+
+
+def our_finalizers(kube):
+    kinds = (r.NAMESPACE, r.CRD, r.VOLUME, r.CLAIM, r.CONFIG_MAP, r.SNAPSHOT, r.SNAPSHOT_CONTENT)
+    return {
+        (kind.kind, obj["metadata"]["name"])
+        for kind in kinds
+        for obj in kube.list(kind)
+        if any(map(names.is_ours, obj["metadata"].get("finalizers", ())))
+    }
+
+
+def admission(kube):
+    return kube.kubectl("get", ADMISSION, "-o", "name").stdout.split()
+
+
+def upgrade(helm):
+    """Also adopts the CRDs, and grants a new kind."""
+    [before] = helm.cluster.operator_pods()
+    helm.install("deletionguard-crds", "--take-ownership")
+    kinds = 'extraKinds=[{"apiGroups": [""], "resources": ["serviceaccounts"]}]'
+    changes = ("--set", "maxKeepFor=60d", "--set-json", kinds)
+    helm("upgrade", "deletionguard", CHARTS / "deletionguard", "--reset-then-reuse-values", *changes)
+    helm.kube.gone(before)
+    helm.cluster.await_operator(1)
+    operator = helm.cluster.operator_account
+    wait_for(lambda: operator.run(operator.client.can("patch", operator.resource("serviceaccount"))))
+
+
+def uninstall_is_stopped(helm, guard, claim):
+    kube, ns = helm.kube, claim["metadata"]["namespace"]
+    before = helm.cluster.operator_pods()[0]["metadata"]["uid"], admission(kube)
+    assert f"guards exist: {ns}/guard" in helm.refused_uninstall()
+    helm("rollback", "deletionguard", "2")
+    assert "STATUS: deployed" in helm("status", "deletionguard").stdout
+    kube.delete(guard)
+    assert f"deletions are held: pvc/data in {ns}" in helm.refused_uninstall()
+    assert (helm.cluster.operator_pods()[0]["metadata"]["uid"], admission(kube)) == before
+    assert kube.get(claim)
+
+
+def uninstall_leaves_only_saved_data(helm, lingering):
+    kube = helm.kube
+    assert {("ConfigMap", "settings"), ("Namespace", names.VAULT)} <= our_finalizers(kube)
+    helm("uninstall", "deletionguard")
+    helm("uninstall", "deletionguard-crds")
+    assert admission(kube) == []
+    assert our_finalizers(kube) == set()
+    assert kube.kubectl("get", "deployments,leases,secrets,jobs", "-n", NAMESPACE, "-o", "name").stdout == ""
+    assert "annotations" not in kube.get(lingering)["metadata"]
+    kube.delete(lingering)
+    assert kube.get(lingering) is None
+
+
+def uninstall_without_the_hook(helm):
+    helm("uninstall", "deletionguard", "--no-hooks")
+    wait_for(lambda: admission(helm.kube) == [], "the garbage collector to take the webhooks")
+    helm.cluster.await_operator(0)
+    helm.kube.cli("release", "--all", "--reason", "uninstalled", "--yes")
+    assert our_finalizers(helm.kube) == set()
+
+
+def install_over_a_terminating_crd(helm):
+    crd = helm.kube.patch(r.CRD, None, r.ACTION.qualified, {"metadata": {"finalizers": ["example.com/slow"]}})
+    helm.kube.delete(crd)
+    for chart, values in (("deletionguard", VALUES), ("deletionguard-crds", ())):
+        done = helm.install(chart, *values, check=False)
+        assert done.returncode != 0
+        assert f"the CRD {r.ACTION.qualified} is Terminating" in done.stderr
+        assert "example.com/slow" in done.stderr
+
+
+def test_saved_data_outlives_upgrade_and_uninstall_and_no_webhook_is_left_behind(helm):
+    kube = helm.kube
+    helm.install_operator()
+    ns = kube.namespace()
+    claim, _ = kube.filled_claim(ns)
+    pod = kube.ready(kube.create(build.pod(ns, claims=["data"])))
+    settings = kube.create(build.config_map(ns))
+    guard = kube.protect(ns, claim, settings)
+    kube.delete(claim)
+    kube.record(claim, "Saving")
+
+    upgrade(helm)
+    uninstall_is_stopped(helm, guard, claim)
+    last_bytes = kube.fill(claim)
+    kube.delete(pod)
+    kube.record(claim, "Deleted")
+    uninstall_leaves_only_saved_data(helm, settings)
+
+    helm.install_operator()
+    kube.cli("restore", "pvc/data", "-n", ns, "--yes")
+    assert kube.read(ns, "data") == last_bytes
+    wait_for(lambda: ("Namespace", names.VAULT) in our_finalizers(kube), "the vault to be protected again")
+
+    uninstall_without_the_hook(helm)
+    install_over_a_terminating_crd(helm)
