@@ -85,7 +85,7 @@ async def _from_volume(case: Case, restore: Restore) -> None:
     if volumes.bound_to(volume) != (restore.namespace, restore.name, ""):
         # With no UID, so that a StatefulSet which makes the claim before we do gets the data too.
         spec = {"claimRef": volumes.claim_ref(restore.namespace, restore.name, None)}
-        volume = await case.client.change(VOLUME, volume, {"spec": spec})
+        await case.client.change(VOLUME, volume, {"spec": spec})
     await volumes.drop_vault_claim(case)
     if claim and old:
         raise _Wait(_name_taken(claim))
@@ -93,7 +93,7 @@ async def _from_volume(case: Case, restore: Restore) -> None:
         spec = claims.from_volume(saved.claim.spec, saved.name, saved.size_bytes)
         await _create_claim(case, restore, saved.claim, spec)
     else:
-        await volumes.touch(case, claim, volume["metadata"]["resourceVersion"])
+        await volumes.hurry_binding(case, claim)
     raise _Wait(f"waiting for claim {restore.name} to bind to volume {saved.name}")
 
 
@@ -109,6 +109,7 @@ def _still_held(case: Case) -> str:
 
 async def _hand_over(case: Case, restore: Restore, saved: SavedVolume, volume: Obj, claim: Obj) -> None:
     if claim.get("status", {}).get("phase") != "Bound":
+        await volumes.hurry_binding(case, claim)
         raise _Wait(f"waiting for claim {restore.name} to bind to volume {saved.name}")
     await volumes.drop_vault_claim(case)
     await volumes.untouch(case, claim)
