@@ -81,16 +81,18 @@ def test_pods_and_storage_outlast_a_restart_of_the_api_server(sandbox, kube, ns)
     assert kube.read(claim) == data
 
 
-def test_up_and_down_leave_no_process_and_do_not_touch_the_users_files(directory, tmp_path):
+def test_a_whole_session_leaves_no_process_and_does_not_touch_the_users_files(directory, tmp_path):
     theirs = {"HOME": str(tmp_path), "KUBECONFIG": str(tmp_path / "config")}
     theirs["XDG_CACHE_HOME"] = str(binaries.cache_directory().parent)
-    started = command("up", "--dir", directory, "--no-install", **theirs)
+    started = command("up", "--dir", directory, **theirs)
     assert started.returncode == 0, started.stderr
     with Cluster(directory) as cluster:
         cluster.kube.create(build.pod("default", script=DAEMON))
-        wait_for(lambda: {"etcd", "kube-apiserver", "sleep"} <= set(processes_in(directory).values()))
+        wait_for(lambda: {"etcd", "deletionguard", "sleep"} <= set(processes_in(directory).values()))
+    for verb, running in (("stop", False), ("start", True)):
+        assert command("operator", verb, "--dir", directory, **theirs).returncode == 0
+        assert ("deletionguard" in processes_in(directory).values()) == running
     assert "already running" in command("up", "--dir", directory).stderr
-    assert "not installed" in command("operator", "stop", "--dir", directory, **theirs).stderr
     assert command("down", "--dir", directory).stdout == "The sandbox is down.\n"
     assert all(name.startswith("python") for name in processes_in(directory).values())  # The supervisor.
     wait_for(lambda: not processes_in(directory))
@@ -128,6 +130,10 @@ def test_a_mistake_gets_one_line(tmp_path, arguments, said):
     assert refused.returncode == 1
     assert said in refused.stderr
     assert len(refused.stderr.splitlines()) == 1
+
+
+def test_there_is_no_operator_to_stop_without_the_product(sandbox):
+    assert "is not installed" in command("operator", "stop", "--dir", sandbox.directory).stderr
 
 
 def test_another_platform_is_told_so(monkeypatch):
