@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint generate bench soak pins
+.PHONY: demo test test-argocd lint generate bench soak pins
 
 .venv/ready: requirements/dev.txt pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -15,6 +15,11 @@ demo: .venv/ready
 
 test: .venv/ready
 	$(BIN)/pytest -n 2 $(ARGS)
+
+# See docs/argocd.md for what it needs. The namespace has no network, so run `make test` once before.
+test-argocd: .venv/ready
+	DELETIONGUARD_ARGOCD=$(abspath $(or $(ARGOCD),$(error name the binary: ARGOCD=/path/to/argocd))) \
+	  unshare --net --map-root-user sh -c 'ip link set lo up && $(BIN)/pytest tests/install/test_argocd.py $(ARGS)'
 
 lint: .venv/ready
 	$(BIN)/ruff check .
