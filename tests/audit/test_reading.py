@@ -117,6 +117,7 @@ BROKEN = {
     "syntax": (CLAIM + "---\na: 1\n  b: 2\n", 14, "not valid YAML"),
     "tab": ("kind: Pod\nmetadata:\n\tname: a\n", 3, "tab"),
     "no-break space": (CLAIM.replace("apiVersion: ", "apiVersion:\xa0"), 1, "no-break space"),
+    "pasted from Markdown": (f"```yaml\n{CLAIM}```\n", 1, "code fence"),
     "cut JSON": ('{\n"kind": "List",\n"items": [', 4, "not valid YAML or JSON"),
     "Latin-1": ("a: 1\n# für\n".encode("latin-1"), 2, "not valid UTF-8"),
     "control character": ("a: 1\nb: \x1b\n", 2, "U+001B"),

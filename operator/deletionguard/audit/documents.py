@@ -140,6 +140,8 @@ def _syntax_error(text: str, error: yaml.MarkedYAMLError) -> Unreadable:
             return Unreadable(UNRENDERED, number)
         if re.match(r" *\xa0|[^#]*:\xa0", lines.get(number, "")):
             return Unreadable("a no-break space stands where YAML needs a plain one", number)
+    if lines.get(line, "").startswith("```"):
+        return Unreadable("a Markdown code fence is not YAML; remove it", line)
     if re.match(r" *\t", lines.get(line, "")):
         return Unreadable("indented with a tab; YAML needs spaces", line)
     context = f" ({error.context} that starts on line {start})" if error.context and start != line else ""
