@@ -66,15 +66,18 @@ def test_a_terminating_claim_comes_back_on_the_same_volume(kube, ns):
     kube.ready(workload)
 
 
-def test_the_pods_of_an_unguarded_terminating_claim_are_left_running(kube, ns):
-    claim, data = kube.filled_claim(ns)
-    pod = kube.ready(kube.create(build.pod(ns, claims=["data"])))
-    kube.delete(claim)
+def test_a_pod_that_holds_an_unguarded_terminating_claim_is_left_running(kube, ns):
+    (guarded, _), (unguarded, data) = kube.filled_claim(ns), kube.filled_claim(ns, "wal")
+    kube.protect(ns, guarded)
+    pod = kube.ready(kube.create(build.pod(ns, claims=["data", "wal"])))
+    kube.delete(guarded)
+    kube.delete(unguarded)
 
-    assert "Retain" in fails(kube, Code.NOT_FOUND, "restore", "pvc/data", "-n", ns, "--yes")
+    assert "Retain" in fails(kube, Code.NOT_FOUND, "restore", "pvc/wal", "-n", ns, "--yes")
+    assert "would erase pvc/wal" in fails(kube, Code.FAILED, "restore", "pvc/data", "-n", ns, "--yes")
 
     assert "deletionTimestamp" not in kube.get(pod)["metadata"]
-    assert kube.read(claim) == data
+    assert kube.read(unguarded) == data
 
 
 @pytest.mark.standin
@@ -204,7 +207,7 @@ def test_a_newer_claim_that_awaits_approval_is_left_as_it_was(kube, ns):
     newer, newer_data = kube.filled_claim(ns)
     kube.protected(kube.patch(guard, {"spec": {"gates": [APPROVAL]}}), 1)
 
-    assert "approve" in fails(kube, Code.WAITING, "restore", "pvc/data", "-n", ns, "-y", "--timeout", "4s")
+    assert "approve" in fails(kube, Code.WAITING, "restore", "pvc/data", "-n", ns, "-y", "--timeout", "3s")
 
     assert kube.read(newer) == newer_data
     assert kube.get(newer)["metadata"]["annotations"] == newer["metadata"]["annotations"]

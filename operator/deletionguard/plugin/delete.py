@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from deletionguard.api.record import Record
-from deletionguard.api.resources import Obj
+from deletionguard.api.resources import CLAIM, Obj
 from deletionguard.kube.client import ApiError, Client
 from deletionguard.plugin import objects, words
 from deletionguard.plugin.errors import Code, Problem
@@ -47,6 +47,7 @@ class Deletion:
     uid: str
     waiter: Waiter
     propagation: str = "Background"
+    resume: str | None = None  # What to run after a timeout, if not `delete`.
 
     async def _live(self) -> Obj | None:
         live = await self.target.get(self.records.client)
@@ -75,9 +76,8 @@ class Deletion:
             await self.admit_once_passed()
 
     async def admit_once_passed(self) -> None:
-        then = (
-            f"The request stays open, and nothing is deleted until you run: {self.target.command('delete')}"
-        )
+        resume = self.resume or self.target.command("delete")
+        then = f"The request stays open, and nothing is deleted until you run {resume}"
         async for waited in self.waiter.until("the gates", then):
             live = await self._live()
             if live is None or objects.is_terminating(live):
@@ -140,4 +140,5 @@ def show(target: Target, result: Obj) -> None:
     say(f"{target} deleted", "good")
     if result["saved"]:
         say(f"Saved: {', '.join(result['saved'])}")
+    if result["saved"] and target.resource == CLAIM:
         say(f"To undo: {target.command('restore')}")

@@ -1,13 +1,13 @@
 """`drill`: tries a guard's gates on its real targets, with the user's own rights, and deletes nothing."""
 
-from collections.abc import AsyncIterator, Awaitable, Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 
-from deletionguard.api import duration, names
+from deletionguard.api import duration
 from deletionguard.api.gates import CheckGate, Gate, JobGate, SnapshotGate
 from deletionguard.api.guard import GuardSpec
 from deletionguard.api.record import Ref
-from deletionguard.api.resources import CLAIM, CLUSTER_GUARD, GUARD, JOB, NAMESPACE, Obj
+from deletionguard.api.resources import CLAIM, CLUSTER_GUARD, GUARD, JOB, Obj
 from deletionguard.cluster.evaluator import EvaluationError, Evaluator
 from deletionguard.gates.check import lean, run_check
 from deletionguard.gates.job_manifest import BadTemplate, build_job
@@ -15,9 +15,10 @@ from deletionguard.kube.client import ApiError, Client
 from deletionguard.plugin import actions, drill_snapshot, objects, words
 from deletionguard.plugin.delete import refusal
 from deletionguard.plugin.drill_snapshot import Result, Verdict
+from deletionguard.plugin.drill_subjects import Subject, subjects_of
 from deletionguard.plugin.errors import Code, Problem
 from deletionguard.plugin.objects import Target
-from deletionguard.plugin.scratch import PREFIX, scratch_in
+from deletionguard.plugin.scratch import scratch_in
 from deletionguard.plugin.terminal import say, table
 from deletionguard.plugin.waiting import Waiter
 from deletionguard.vault import jobs
@@ -37,13 +38,6 @@ class Finding:
     object: str
     result: Result
     message: str
-
-
-@dataclass(frozen=True)
-class Subject:
-    target: Target
-    obj: Obj
-    direct: bool  # Else a claim that is guarded through its workload.
 
 
 @dataclass(frozen=True)
@@ -71,48 +65,6 @@ async def prepare(
     label = name if resource.namespaced else f"cluster/{name}"
     scope = namespace if resource.namespaced or confined else None
     return Drill(client, label, guard, GuardSpec.model_validate(guard["spec"]), scope, options)
-
-
-async def _in_scope(drill: Drill, target: Target) -> bool:
-    if drill.spec.namespace_selector is None or target.home is None:
-        return True
-    namespace = await drill.client.get(NAMESPACE, None, target.home, metadata_only=True)
-    return bool(
-        namespace and drill.spec.namespace_selector.matches(namespace["metadata"].get("labels") or {})
-    )
-
-
-async def _candidates(drill: Drill) -> AsyncIterator[tuple[Target, bool]]:
-    client = drill.client
-    for selection in drill.spec.targets:
-        resource = await objects.resource_of(client, selection.api_version, selection.kind)
-        if resource is None or (drill.namespace and not resource.namespaced):
-            continue
-        for obj in await client.list(resource, drill.namespace, metadata_only=True):
-            meta, target = obj["metadata"], Target.of(resource, obj)
-            if selection.selects(meta["name"], meta.get("labels") or {}) and await _in_scope(drill, target):
-                yield target, True
-    for claim in await objects.if_allowed(client.list(CLAIM, drill.namespace, metadata_only=True)) or ():
-        if drill.label in objects.guards_on(claim):
-            yield Target.of(CLAIM, claim), False
-
-
-async def _subjects(drill: Drill) -> tuple[list[Subject], int]:
-    """Up to the limit of each kind, and how many were left out."""
-    direct: dict[Target, bool] = {}
-    async for target, is_direct in _candidates(drill):
-        if not target.name.startswith(PREFIX) and target.home != names.VAULT:
-            direct.setdefault(target, is_direct)
-    subjects: list[Subject] = []
-    left_out = 0
-    for target in direct:
-        if sum(each.target.resource == target.resource for each in subjects) >= drill.options.limit:
-            left_out += 1
-            continue
-        obj = await drill.client.get(target.resource, target.namespace, target.name)
-        if obj and not objects.is_terminating(obj):
-            subjects.append(Subject(target, obj, direct[target]))
-    return subjects, left_out
 
 
 def _readiness(drill: Drill) -> Verdict:
@@ -216,7 +168,7 @@ async def _tried(drill: Drill, step: str, subject: Subject, attempt: Awaitable[V
 
 async def run(drill: Drill) -> list[Finding]:
     findings = [Finding("guard", drill.label, *_readiness(drill))]
-    subjects, left_out = await _subjects(drill)
+    subjects, left_out = await subjects_of(drill.client, drill.spec, drill.namespace, drill.options.limit)
     if not subjects:
         return [*findings, Finding("targets", "-", "Failed", "it matches no live object")]
     if left_out:

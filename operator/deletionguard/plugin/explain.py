@@ -62,15 +62,15 @@ class Explanation:
         protected = self.live is not None and objects.is_protected(self.live)
         if protected and self.operator_running is False:
             return [("let it go without the operator", target.command("release", "--reason", "..."))]
-        if self.live and record:
-            steps += _steps_of_request(target, record)
-        if self.state == "Terminating" and protected and not record:
-            steps.append(("let it go, if the operator is down", target.command("release", "--reason", "...")))
         held_claim = self.state == "Terminating" and protected and target.resource == CLAIM
         if held_claim or (self.live is None and record and record.restorable_claims()):
             steps.append(("bring the data back", target.command("restore")))
         elif self.earlier:
             steps.append(("bring back the data of an earlier one", target.command("restore")))
+        if self.live and record:
+            steps += _steps_of_request(target, record)
+        if self.state == "Terminating" and protected and not record:
+            steps.append(("let it go, if the operator is down", target.command("release", "--reason", "...")))
         if self.live is None and record and record.status.manifest:
             steps.append(("print its manifest", target.command("restore", "--manifest")))
         return steps
@@ -93,13 +93,13 @@ def _steps_of_request(target: Target, record: Record) -> list[tuple[str, str]]:
     blocking = [gate for gate in record.status.gates if not gate.cleared] if record.is_open else []
     if phase == "Passed":
         steps.append(("finish the deletion", target.command("delete")))
-    if any(gate.type == "approval" for gate in blocking):
+    if any(g.reason == "ApprovalsInside" or (g.type == "approval" and g.state != "Queued") for g in blocking):
         steps.append(("approve (not the requester)", target.command("approve")))
     if phase == "Cancelled" or any(gate.state == "Failed" and gate.type != "lock" for gate in blocking):
         steps.append(("start again", target.command("retry")))
     if phase in ("Pending", "Passed"):
         steps.append(("keep the object", target.command("cancel")))
-    if blocking:
+    if any(gate.state != "Queued" for gate in blocking):
         steps.append(("waive the gates", target.command("override", "--reason", "...")))
     return steps
 
@@ -143,7 +143,7 @@ def show_record(record: Record) -> None:
         say()
         rows = [[words.gate_name(gate), gate.type, gate.state, gate.message] for gate in status.gates]
         table(["GATE", "TYPE", "STATE", "MESSAGE"], rows, "  ")
-    if saved := words.saved(record):
+    if record.is_open and (saved := words.saved(record)):  # Afterwards the message says it.
         say()
         say(f"Saved: {', '.join(saved)}")
 

@@ -4,7 +4,7 @@ No workload is scaled or edited, so an interruption leaves nothing to put back. 
 instead: while a claim is Terminating, no new pod can start on it.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
 from deletionguard.api import duration, names
@@ -83,7 +83,7 @@ async def set_aside(records: Records, claim: Obj, waiter: Waiter) -> None:
         if not await _is_sure_to_be_saved(client, claim):
             await _guard_for_now(client, target, waiter)
         await _annotate(client, target, uid, uid)
-        await Deletion(records, target, uid, waiter).admit()
+        await Deletion(records, target, uid, waiter, resume="this restore again").admit()
     waiter.report(str(target), "the newer claim is being saved and deleted")
 
 
@@ -92,6 +92,17 @@ async def check_rights(client: Client, namespace: str, *, claims: bool, pods: bo
     for verb, resource in needs:
         if not await client.can(verb, resource, namespace):
             raise Problem(f"you may not {verb} {resource.plural} in {namespace}", Code.FORBIDDEN)
+
+
+def check_nothing_is_lost(pods: Iterable[Obj], terminating: Iterable[Obj]) -> None:
+    """A pod may be all that keeps an unguarded claim's data."""
+    unguarded = {each["metadata"]["name"] for each in terminating if not objects.guards_on(each)}
+    for pod in pods:
+        if doomed := sorted(unguarded.intersection(objects.claims_of(pod))):
+            raise Problem(
+                f"pod/{pod['metadata']['name']} must stop, but that would erase pvc/{doomed[0]}, which is "
+                "Terminating and unguarded. Set its volume to Retain, then stop the pod yourself"
+            )
 
 
 def describe_pod(pod: Obj) -> str:

@@ -7,14 +7,28 @@ from typing import TypeVar
 
 from deletionguard.api import names
 from deletionguard.api.record import Ref
-from deletionguard.api.resources import CLAIM, CRD, NAMESPACE, POD, VOLUME, Obj, Resource, group_of
+from deletionguard.api.resources import (
+    CLAIM,
+    CONFIG_MAP,
+    CRD,
+    GUARD,
+    NAMESPACE,
+    POD,
+    STATEFUL_SET,
+    VOLUME,
+    Obj,
+    Resource,
+    group_of,
+)
 from deletionguard.kube import discovery
 from deletionguard.kube.client import ApiError, Client
 from deletionguard.plugin.errors import Code, Problem
 
 T = TypeVar("T")
 _SHORT = {CLAIM: "pvc", VOLUME: "pv", CRD: "crd"}
-_BY_SHORT_NAME = {"ns": NAMESPACE, "namespace": NAMESPACE} | {short: each for each, short in _SHORT.items()}
+# The commonest spellings, which then cost no discovery.
+_BY_SHORT_NAME = {"ns": NAMESPACE, "namespace": NAMESPACE, "sts": STATEFUL_SET, "cm": CONFIG_MAP, "dg": GUARD}
+_BY_SHORT_NAME |= {short: each for each, short in _SHORT.items()}
 _SHORT_BY_KIND = {(each.group, each.kind): short for each, short in _SHORT.items()}
 
 
@@ -31,7 +45,7 @@ def spell_ref(ref: Ref) -> str:
 def command(verb: str, spelled: str, namespace: str | None, *more: str) -> str:
     """A command line to copy."""
     where = ["-n", namespace] if namespace else []
-    return shlex.join(["kubectl", "deletionguard", verb, spelled, *where, *more])
+    return shlex.join(["kubectl", "deletionguard", verb, spelled, *where, *more]).replace(" ...", ' "..."')
 
 
 @dataclass(frozen=True)
@@ -143,17 +157,15 @@ def guards_on(obj: Obj) -> list[str]:
     ]
 
 
+def claims_of(pod: Obj) -> list[str]:
+    sources = (each.get("persistentVolumeClaim") for each in pod["spec"].get("volumes") or ())
+    return [each["claimName"] for each in sources if each]
+
+
 async def pods_holding(client: Client, namespace: str | None, claim: str) -> list[Obj]:
     """Kubernetes keeps a claim for any pod that is on a node, even a finished one."""
-    return [
-        pod
-        for pod in await client.list(POD, namespace)
-        if pod["spec"].get("nodeName")
-        and any(
-            volume.get("persistentVolumeClaim", {}).get("claimName") == claim
-            for volume in pod["spec"].get("volumes") or ()
-        )
-    ]
+    pods = await client.list(POD, namespace)
+    return [each for each in pods if each["spec"].get("nodeName") and claim in claims_of(each)]
 
 
 def controller_of(obj: Obj) -> str | None:

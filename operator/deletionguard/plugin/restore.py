@@ -97,7 +97,9 @@ async def _nothing_saved(records: Records, request: Request) -> Problem:
 
 async def _choose(records: Records, request: Request) -> list[Save]:
     if request.target.home is None:
-        raise Problem(f"{request.target} has no claims: name a claim, or use --manifest", Code.USAGE)
+        raise Problem(
+            f"to restore data, name a claim, a workload or a namespace, not {request.target}", Code.USAGE
+        )
     found = await _candidates(records, request)
     chosen = [each for each in found if each.uid == request.uid] if request.uid else saves.latest(found)
     if not chosen:
@@ -105,11 +107,17 @@ async def _choose(records: Records, request: Request) -> list[Save]:
     if request.name and len(chosen) > 1:
         claims = words.some([each.name for each in chosen])
         raise Problem(f"--as names one claim, but {request.target} has several: {claims}", Code.USAGE)
-    for other in found:
-        if not request.uid and other not in chosen and other.name in other.record.restorable_claims():
-            why = "set aside by a restore" if other.set_aside else "deleted"
-            note(f"Also saved: another {other.target}, {why} {words.ago(other.at)} (--uid {other.uid})")
+    if not request.uid:
+        _mention([each for each in found if each not in chosen and each.has_data])
     return chosen
+
+
+def _mention(others: list[Save]) -> None:
+    for name, other in {each.name: each for each in others}.items():
+        why = "set aside by a restore" if other.set_aside else "deleted"
+        older = sum(each.name == name for each in others) - 1
+        more = f", and {older} before it (see history)" if older else ""
+        note(f"Also saved: another {other.target}, {why} {words.ago(other.at)} (--uid {other.uid}){more}")
 
 
 async def _plan(client: Client, request: Request, save: Save) -> Step | None:
@@ -123,14 +131,7 @@ async def _plan(client: Client, request: Request, save: Save) -> Step | None:
         if save.is_restored_as(live):
             return Step(save)
     pods = await objects.pods_holding(client, save.target.namespace, save.name)
-    if not objects.is_terminating(live):
-        return Step(save, live, pods)
-    if pods and not objects.guards_on(live):
-        raise Problem(
-            f"another {save.target} is Terminating and no guard holds it, "
-            "so stopping its pods would erase it. Stop them yourself, or restore under another name with --as"
-        )
-    return Step(save, None, pods)
+    return Step(save, None if objects.is_terminating(live) else live, pods)
 
 
 async def _needs_namespace(client: Client, name: str, waiter: Waiter) -> bool:
@@ -148,6 +149,10 @@ async def _ask(client: Client, request: Request, steps: list[Step], new_namespac
     for step in steps:
         how = "deleted" if step.save.final else "snapshotted with its workload"
         note(f"Restoring {step.save.target}, {how} {words.ago(step.save.at)}")
+        if not request.in_place(step.save) and not request.as_snapshot and step.save.is_volume_only:
+            note(
+                "  - there is no snapshot, so the volume itself goes to the new claim and is no longer saved"
+            )
         if step.newer:
             note(f"  - save and delete the newer {step.save.target}, which has taken its name")
         for pod in step.pods:
@@ -181,6 +186,8 @@ async def restore(records: Records, request: Request, waiter: Waiter, yes: bool)
         else:
             again = save.target.command("restore", "--as", "NAME")
             note(f"{save.target} was never deleted. For its snapshot: {again}")
+    pods = [pod for step in steps for pod in step.pods]
+    make_way.check_nothing_is_lost(pods, (await _terminating_claims(client, request.target)).values())
     drafts = [await _draft(client, request, step.save) for step in steps]
     await _ask(client, request, steps, new_namespace, yes)
     if new_namespace:

@@ -7,7 +7,7 @@ from datetime import datetime
 from deletionguard.api import names
 from deletionguard.api.record import Record, Ref, SavedClaim
 from deletionguard.api.resources import CLAIM, NAMESPACE, Obj
-from deletionguard.decide.claims import restore_source
+from deletionguard.decide.claims import ready_snapshot
 from deletionguard.plugin.objects import Target
 from deletionguard.plugin.records import happened_at
 
@@ -48,15 +48,19 @@ class Save:
         """False once its volume has been given back and nothing else is kept."""
         return self.name in self.record.restorable_claims() or self.record.status.phase == "Saving"
 
+    @property
+    def is_volume_only(self) -> bool:
+        status = self.record.status
+        return bool(status.volume and status.volume.available and not ready_snapshot(self.record, self.name))
+
     def is_restored_as(self, claim: Obj) -> bool:
         """Whether this live claim was made from this save, or is being filled from it."""
         volume = self.record.status.volume
         if self.final and volume and claim["spec"].get("volumeName") == volume.name:
             return True
-        source = claim["spec"].get("dataSource", {}).get("name")
         place = claim["metadata"]["namespace"], claim["metadata"]["name"]
         return any(
-            each.state == "Running" or source == restore_source(self.record, each.id, self.name)
+            each.active or each.made == claim["metadata"]["uid"]
             for each in self.record.status.restores
             if (each.namespace, each.name) == place and each.claim == self.name and not each.as_snapshot
         )

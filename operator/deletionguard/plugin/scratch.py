@@ -11,12 +11,13 @@ from deletionguard.kube.client import ApiError, Client
 from deletionguard.plugin import objects
 from deletionguard.plugin.errors import Problem
 from deletionguard.plugin.objects import Target
-from deletionguard.plugin.terminal import warn
+from deletionguard.plugin.terminal import note, warn
 from deletionguard.plugin.waiting import Waiter
 
-# The operator guards nothing that has both, whatever a guard selects.
-PREFIX, LABELS = "deletionguard-drill-", {names.ROLE_LABEL: "drill"}
-_REMOVAL_SECONDS = 60
+# The operator guards nothing with this label and names.DRILL_PREFIX, whatever a guard selects.
+_LABELS = {names.ROLE_LABEL: "drill"}
+_PROVISIONING_SECONDS, _REMOVAL_SECONDS = 30, 60
+_PROVISIONER = "volume.kubernetes.io/storage-provisioner"
 
 
 class Scratch:
@@ -26,9 +27,9 @@ class Scratch:
 
     async def create(self, resource: Resource, body: Obj) -> Callable[[], Awaitable[Obj]]:
         """Returns a way to read the object again."""
-        target = Target(resource, self.namespace, PREFIX + secrets.token_hex(5))
+        target = Target(resource, self.namespace, names.DRILL_PREFIX + secrets.token_hex(5))
         given = body.get("metadata", {})
-        labels = {**given.get("labels", {}), **LABELS}
+        labels = {**given.get("labels", {}), **_LABELS}
         metadata = {**given, "name": target.name, "namespace": self.namespace, "labels": labels}
         self._made.append(target)  # First: an interrupted request may still have been carried out.
         await self.client.create(resource, {**body, "metadata": metadata})
@@ -57,7 +58,19 @@ class Scratch:
             if await objects.if_allowed(patch) is None:
                 warn(f"{resource.kind} {name} has policy Retain: an admin must remove it and its storage")
 
+    async def _let_provisioning_end(self, claim: Target) -> None:
+        """Deleting a claim while it is being filled leaves the provisioner's finalizer on the snapshot."""
+        async for waited in Waiter().until("the scratch claim"):
+            found = await objects.if_allowed(claim.get(self.client))
+            if found is None or found.get("status", {}).get("phase") == "Bound":
+                return
+            begun = _PROVISIONER in (found["metadata"].get("annotations") or {})
+            if waited > (_PROVISIONING_SECONDS if begun else 1):
+                return
+
     async def _remove(self, target: Target) -> None:
+        if target.resource == CLAIM:
+            await self._let_provisioning_end(target)
         obj = await objects.if_allowed(self.client.get(target.resource, target.namespace, target.name))
         if obj is None:
             return
@@ -81,6 +94,9 @@ async def scratch_in(client: Client, namespace: str) -> AsyncIterator[Scratch]:
     scratch = Scratch(client, namespace)
     try:
         yield scratch
+    except asyncio.CancelledError:
+        note("Removing the drill's scratch objects. Press Ctrl-C again to leave them.")
+        raise
     finally:
         removal = asyncio.ensure_future(scratch.remove())
         try:

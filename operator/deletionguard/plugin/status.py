@@ -118,7 +118,7 @@ async def overview(records: Records, namespace: str | None) -> Obj:
             for each in known
             if each.is_open
         ],
-        "restorable": sum(len(each.restorable_claims()) for each in known),
+        "restorable": len({claim.uid for each in known for claim in each.restorable_claims().values()}),
     }
 
 

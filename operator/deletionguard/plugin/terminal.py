@@ -55,7 +55,7 @@ def confirm(question: str, yes: bool) -> None:
     if yes:
         return
     if not sys.stdin.isatty():
-        raise Problem(f"{question} There is no terminal to ask on: pass --yes", Code.USAGE)
+        raise Problem(f'there is no terminal on which to ask "{question}": pass --yes', Code.USAGE)
     print(f"{safe(question)} [y/N] ", end="", file=sys.stderr, flush=True)
     if _read_line().strip().lower() not in ("y", "yes"):
         raise Problem("stopped: the answer was not yes")
