@@ -44,8 +44,9 @@ class Kinds:
             if denied:
                 raise KindError(
                     "Forbidden",
-                    f"the operator may not {', '.join(denied)} {resource.qualified}. Grant {', '.join(verbs)} "
-                    f"on it in a ClusterRole labelled {names.AGGREGATE_LABEL}=true",
+                    f"the operator may not {', '.join(denied)} {resource.qualified}. "
+                    f"Grant {', '.join(verbs)} on it in the chart's extraKinds, "
+                    f"or in a ClusterRole labelled {names.AGGREGATE_LABEL}=true",
                 )
             self._good[key] = resource
         return self._good[key]

@@ -203,16 +203,18 @@ class View:
         """A version that is no longer served gives way to one that is; a kind with none has no objects."""
         while True:
             informer = self._watches[kind]
-            await informer.run(until_missing=True)
+            missing = await informer.run(until_missing=True)
             try:
                 other = await in_any_version(self._client, *kind)
             except ApiError:
                 other = informer.resource
-            if other is None:
+            if other is None and not self.world.graph.get(CRD.group_kind, "", informer.resource.qualified):
                 self._empty(informer)
                 informer.found_empty()
-            elif other != informer.resource:
+            elif other and other != informer.resource:
                 self._watches[kind] = self._informer(other)
+            else:
+                informer.report(missing)  # Its CRD is there, so its objects may be too.
             await asyncio.sleep(1)
 
     @staticmethod

@@ -1,1 +1,1 @@
-"""The operator process, and the work of the replica that holds the Lease. Each reconcile reads, decides and acts."""
+"""The operator process, and the work of the replica that holds the Lease."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from deletionguard.api.guard import GuardSpec, GuardStatus
 from deletionguard.api.record import Record
-from deletionguard.api.resources import Obj
+from deletionguard.api.resources import Obj, Resource
 from deletionguard.cluster.access import Cluster, clock
 from deletionguard.cluster.metrics import Metrics
 from deletionguard.controller import readiness, terms
@@ -31,6 +31,10 @@ class Guards:
             settling,
         )
         self.seen: dict[GuardKey, tuple[str, int]] = {}  # The UID and generation last reconciled.
+        self.protecting: set[GuardKey] = set()  # Their status waits for the finalizers' queue to empty.
+        self.sound: dict[
+            GuardKey, tuple[tuple[str, int], list[Resource]]
+        ] = {}  # Revisions found to be Ready.
         self._costs: dict[GuardKey, float] = {}
 
     def pause(self, key: GuardKey) -> float:
@@ -41,7 +45,7 @@ class Guards:
         cluster, now = self._cluster, clock()
         guard = await cluster.client.get(key.resource, key.namespace, key.name)
         spec = GuardSpec.model_validate(guard["spec"]) if guard else None
-        resources, found = await readiness.check(cluster, key, spec) if spec else ([], Findings())
+        resources, found = await self._check(key, guard, spec) if guard and spec else ([], Findings())
         try:
             ledger = await terms.store(cluster, key, spec, resources, now)
         except ApiError as error:
@@ -61,15 +65,27 @@ class Guards:
                 key in cluster.world.terms and not ledger.terms.former and not ledger.protected
             )
             return min([*again, _RECHECK] if waits_for_markers else again, default=None)
-        self.seen[key] = guard["metadata"]["uid"], guard["metadata"]["generation"]
+        self.seen[key] = _revision(guard)
         found.protecting = _is_new(guard) and self._settling()
+        if found.protecting:
+            self.protecting.add(key)
         if found.protecting and ledger.protected < 100:
-            return 0.05  # A moment's work is not worth a status of its own.
+            return 1.0  # A moment's work is not worth a status of its own.
         if found.unready or found.missing:
             again.append(_RECHECK)
         await self._mark_containers(key)
         await self._report(key, guard, found, self._gather(key, spec, found, ledger))
         return self.pause(key) if found.protecting else min(again, default=None)
+
+    async def _check(self, key: GuardKey, guard: Obj, spec: GuardSpec) -> tuple[list[Resource], Findings]:
+        revision, resources = self.sound.get(key, (None, []))
+        if revision == _revision(guard):
+            return resources, Findings(mode=spec.mode)
+        sound = self.sound  # If it is replaced meanwhile, what we find is out of date.
+        resources, found = await readiness.check(self._cluster, key, spec)
+        if not found.unready and not found.missing:
+            sound[key] = _revision(guard), resources
+        return resources, found
 
     async def _mark_containers(self, key: GuardKey) -> None:
         """So that "protected" is never said of an object whose namespace could still be deleted unseen."""
@@ -115,8 +131,14 @@ class Guards:
         self._metrics.protected.labels(*key).set(status.protected)
         self._metrics.pending.labels(*key).set(status.pending)
         self._metrics.degraded.labels(*key).set(bool(found.unready or found.failed))
-        if status != before:
-            await self._cluster.client.change(key.resource, guard, {"status": status.dump()}, sub="status")
+        try:
+            if status != before:
+                await self._cluster.client.change(
+                    key.resource, guard, {"status": status.dump()}, sub="status"
+                )
+        except ApiError as error:
+            if error.status != 404:  # It was deleted meanwhile, which is a trigger of its own.
+                raise
 
     def _measure_age(self, key: GuardKey, records: list[Record]) -> None:
         since = min((each.spec.request.at.timestamp() for each in records), default=None)
@@ -124,12 +146,17 @@ class Guards:
 
     def _forget(self, key: GuardKey) -> None:
         self.seen.pop(key, None)
+        self.sound.pop(key, None)
         if key not in self._cluster.world.terms:
             self._costs.pop(key, None)
         metrics = self._metrics
         for gauge in (metrics.protected, metrics.pending, metrics.degraded, metrics.oldest):
             with contextlib.suppress(KeyError):
                 gauge.remove(*key)
+
+
+def _revision(guard: Obj) -> tuple[str, int]:
+    return guard["metadata"]["uid"], guard["metadata"]["generation"]
 
 
 def _is_new(guard: Obj) -> bool:

@@ -84,8 +84,9 @@ def report_stuck_crd(cluster: Cluster, events: Events, name: str) -> float | Non
     if stuck < _STUCK_AFTER:
         return _STUCK_AFTER - stuck
     message = (
-        "This CRD is Terminating and waits for its instances' finalizers. Installing it again now would report "
-        "success, and the CRD would vanish later. To see what it waits for: kubectl deletionguard audit -A"
+        "This CRD is Terminating and waits for its instances' finalizers. Installing it again now would "
+        "report success, and the CRD would vanish later. "
+        "To see what it waits for: kubectl deletionguard audit -A"
     )
     events.emit(crd.ref, "StuckTerminating", message, str(stuck // _REMIND_EVERY))
     return _REMIND_EVERY

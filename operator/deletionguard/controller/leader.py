@@ -48,7 +48,7 @@ class Leader:
     def __init__(self, cluster: Cluster, metrics: Metrics, registration: Registration) -> None:
         client = cluster.client
         self.cluster, self._metrics, self._registration = cluster, metrics, registration
-        self.objects: WorkQueue[str] = WorkQueue(self._protect, _failed)
+        self.objects: WorkQueue[str] = WorkQueue(self._protect, _failed, self._settled)
         self._work: WorkQueue[tuple[str, ...]] = WorkQueue(self._do, _failed)
         self._events = Events(client)
         self._snapshots = Cache(client, SNAPSHOT, self._storage_changed, labels=names.RECORD_LABEL)
@@ -167,15 +167,21 @@ class Leader:
     def _is_settling(self) -> bool:
         return bool(len(self.objects)) or not self._registered or self.cluster.view.loading()
 
+    def _settled(self) -> None:
+        while self._guards.protecting and not self._is_settling():
+            self.soon("guard", *self._guards.protecting.pop())
+
     async def _register(self) -> float:
         again = await self._registration.reconcile(self.cluster)
         self._registered = not self._work.is_queued(("webhooks",))
+        self._settled()
         return again
 
     def _reconsider(self) -> None:
         """A class, a CRD or a watch has come or gone."""
         world = self.cluster.world
         self.cluster.kinds.forget()
+        self._guards.sound = {}
         for key in world.terms:
             self.recount(key)
         for uid, record in world.records.items():

@@ -7,7 +7,7 @@ other handlers write to users' objects.
 import asyncio
 import contextlib
 import gc
-from typing import Any
+from typing import Any, cast
 
 import kopf
 import structlog
@@ -31,6 +31,8 @@ async def run(client: Client, settings: Settings) -> None:
         await kopf.operator(
             registry=_registry(client, replica),
             settings=_settings(),
+            # Kopf would otherwise look up the user's name, and the image's user has none.
+            identity=cast(Any, settings.identity),
             standalone=True,
             clusterwide=True,
             stop_flag=stop,

@@ -130,7 +130,7 @@ def _why_not(saves: list[Record], entry: Restore) -> str:
         )
     status = saves[0].status
     if status.phase == "Saving":
-        return f"claim {entry.claim} is still being saved; until then it can only be restored as itself. {status.message}"
+        return f"claim {entry.claim} is still being saved, so it can only return as itself. {status.message}"
     if entry.as_snapshot and status.volume and status.volume.available:
         return f"claim {entry.claim} has a parked volume but no snapshot"
     return f"the data of claim {entry.claim} is no longer saved. {status.message}"

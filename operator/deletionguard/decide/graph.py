@@ -148,7 +148,9 @@ class Graph:
             if node.facts.claim and (claim := self.by_uid.get(node.facts.claim[2])):
                 yield claim
         elif not orphaning and self._owned[node.uid]:
-            yield from (each for each in self._descendants(node) if each.is_a(CLAIM))
+            yield from (
+                each for each in self._descendants(node) if each.is_a(CLAIM) and _may_hold_up(each, node)
+            )
 
     def containers(self, node: Node) -> list[Node]:
         """The inverse of `contents`."""
@@ -161,6 +163,13 @@ class Graph:
 
 def is_parked(node: Node) -> bool:
     return node.is_a(VOLUME) and names.RECORD_LABEL in node.labels
+
+
+def _may_hold_up(claim: Node, owner: Node) -> bool:
+    """Anyone can name a cluster-scoped owner, and a tenant's guard must not keep that from being deleted."""
+    return bool(owner.namespace) or any(
+        each.startswith(names.CLUSTER_GUARD_FINALIZER) for each in claim.finalizers
+    )
 
 
 def _template_of(claim: str) -> str:

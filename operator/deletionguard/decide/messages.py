@@ -11,7 +11,6 @@ _SHORT = {
     ("", "PersistentVolume"): "pv",
     ("apiextensions.k8s.io", "CustomResourceDefinition"): "crd",
 }
-OVERRIDE = '--reason "..."'
 
 
 def spelled(ref: Ref) -> str:
@@ -76,18 +75,19 @@ def summary(record: Record) -> str:
 
 def _next_step(record: Record, result: GateResult) -> str:
     target = record.spec.target
+    override = command("override", target, '--reason "..."')
     if result.type == "approval" or result.reason == "ApprovalsInside":
         return (
             f"Next, someone other than {record.spec.request.by.username} runs: {command('approve', target)}"
         )
     if result.type == "lock":
-        return f"To delete it, change the guard's mode, or run: {command('override', target, OVERRIDE)}"
+        return f"To delete it, change the guard's mode, or run: {override}"
     if result.type == "terms":
-        return f"Create that guard again, or run: {command('override', target, OVERRIDE)}"
+        return f"Create that guard again, or run: {override}"
     if result.state == "Failed" and result.type == "job":
         return f"Mend the cause, then run: {command('retry', target)}"
     if result.state == "Failed":
-        return f"It recovers when the cause is mended. To go on without it: {command('override', target, OVERRIDE)}"
+        return f"It recovers when the cause is mended. To go on without it: {override}"
     if record.status.phase == "Saving":
         return (
             f"To keep it after all: {command('restore', target)}"

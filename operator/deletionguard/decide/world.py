@@ -121,7 +121,9 @@ class World:
     def guarded_contents(self, node: Node, now: datetime, *, orphaning: bool = False) -> Iterator[Node]:
         """What would go with this object and is not going already."""
         for inner in list(self.graph.contents(node, orphaning=orphaning)):
-            if not inner.deleting and self.holds(inner, now):
+            record = self.records.get(inner.uid)
+            going = inner.deleting or (record and record.status.phase == "Saving")
+            if not going and self.holds(inner, now):
                 yield inner
 
     def needs_marker(self, node: Node) -> bool:
@@ -187,7 +189,7 @@ def _hold(
     if terms.spec and not terms.spec.holds:
         return None
     if terms.spec and (direct := _covers(terms.spec, node, workloads, labels)) is not None:
-        stored = carried or not direct or any(each.group_kind == node.group_kind for each in terms.kinds)
+        stored = carried or any(each.group_kind == node.group_kind for each in terms.kinds)
         return Hold(key, terms.spec, direct) if stored else None
     if not carried:
         return None

@@ -195,8 +195,7 @@ async def _skips(run: Run, step: Step[Any]) -> bool:
 
 
 def _timed(run: Run, step: Step[Any], result: GateResult, verdict: Verdict) -> Verdict:
-    if verdict.state != "Queued":
-        result.started_at = result.started_at or run.now
+    result.started_at = None if verdict.state == "Queued" else result.started_at or run.now
     timeout = step.gate.timeout or step.settings.default_timeout
     if verdict.state != "Waiting" or not timeout or not result.started_at:
         return verdict

@@ -18,7 +18,8 @@ def build_job(settings: JobGate, target: Ref, namespace: str, name: str, labels:
         return _build(copy.deepcopy(settings.template), target, namespace, name, labels)
     except (KeyError, TypeError, AttributeError) as error:
         raise BadTemplate(
-            "its template must be a pod template (spec.containers) or a Job template (spec.template.spec.containers)"
+            "its template must be a pod template (spec.containers) "
+            "or a Job template (spec.template.spec.containers)"
         ) from error
 
 

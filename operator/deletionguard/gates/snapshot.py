@@ -1,4 +1,4 @@
-"""Passes when a snapshot is ready and retained: a claim's final one, or one of each live claim of a workload."""
+"""Passes when a snapshot is ready and retained: a claim's last, or of each of a workload's claims."""
 
 from deletionguard.api import duration, names
 from deletionguard.api.gates import SnapshotGate
@@ -85,7 +85,11 @@ def _live_claims(run: Run) -> list[Node]:
     """A claim that is Terminating and held gets its own final snapshot. Waiting for that would deadlock."""
     if run.record.spec.last_attempt.propagation == "Orphan" or "orphan" in run.node.finalizers:
         return []
-    return [claim for claim in run.cluster.world.graph.claims_of(run.node) if not claim.deleting]
+    graph = run.cluster.world.graph
+    homes = ((claim, graph.namespace(claim.namespace)) for claim in graph.claims_of(run.node))
+    return [
+        claim for claim, home in homes if not claim.deleting and not (claim.held and home and home.deleting)
+    ]
 
 
 async def _in_place(run: Run, step: _Step) -> Verdict:

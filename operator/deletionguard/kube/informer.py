@@ -50,9 +50,9 @@ class Informer:
     def found_empty(self) -> None:
         """For a kind that is not served: knowing that is as good as a listing."""
         self.listed.set()
-        self._report(None)
+        self.report(None)
 
-    async def run(self, *, until_missing: bool = False) -> None:
+    async def run(self, *, until_missing: bool = False) -> ApiError:
         version, pause = "", 0.0
         while True:
             try:
@@ -66,16 +66,16 @@ class Informer:
                     metadata_only=self.metadata_only,
                 ):
                     if event["type"] == "OPENED":
-                        self._report(None)
+                        self.report(None)
                     else:
                         version, pause = self._take(event), 0.0
                 await asyncio.sleep(0.05)  # A server that closes watches at once must not make us spin.
             except ApiError as error:
-                if until_missing and error.status == 404:
-                    return
                 if error.status not in (0, 429):
                     version = ""
-                self._report(error)
+                if until_missing and error.status == 404:
+                    return error
+                self.report(error)
                 pause = min(_LONGEST_PAUSE, pause * 2 or 0.1)
                 await asyncio.sleep(pause)
 
@@ -107,7 +107,7 @@ class Informer:
             self.put(obj)
         return str(obj["metadata"]["resourceVersion"])
 
-    def _report(self, error: ApiError | None) -> None:
+    def report(self, error: ApiError | None) -> None:
         changed = (error and error.status) != (self.error and self.error.status)
         self.error = error
         self.failing_since = (self.failing_since or time.monotonic()) if error else None

@@ -13,9 +13,12 @@ class WorkQueue(Generic[K]):
     """`work` returns the seconds after which its key is due again, if it is."""
 
     def __init__(
-        self, work: Callable[[K], Awaitable[float | None]], on_error: Callable[[K, Exception], None]
+        self,
+        work: Callable[[K], Awaitable[float | None]],
+        on_error: Callable[[K, Exception], None],
+        on_empty: Callable[[], None] = lambda: None,
     ) -> None:
-        self._work, self._on_error = work, on_error
+        self._work, self._on_error, self._on_empty = work, on_error, on_empty
         self._line: deque[K] = deque()
         self._queued: set[K] = set()
         self._active: set[K] = set()
@@ -79,6 +82,8 @@ class WorkQueue(Generic[K]):
                 self._offer(key)
             if again is not None:
                 self.add_after(key, again)
+            if not len(self):
+                self._on_empty()
             turns += 1
             if turns % 32 == 0:
                 await asyncio.sleep(

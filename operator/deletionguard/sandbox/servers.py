@@ -9,7 +9,7 @@ from deletionguard.sandbox.layout import DRIVER, NODE, Layout, Settings
 EGRESS_SOCKET = "egress.sock"
 _ETCD, _ETCD_PEER = "unix://etcd:1", "unix://etcd:2"  # Socket files; etcd wants them to look like hosts.
 _CSI = "unix:///proc/self/cwd/csi.sock"
-_UNTHROTTLED = ("--kube-api-qps=500", "--kube-api-burst=1000")
+UNTHROTTLED = ("--kube-api-qps=500", "--kube-api-burst=1000")
 # Left out: those that need real nodes, and those for endpoints, which may not be on loopback.
 _CONTROLLERS = (
     "clusterrole-aggregation-controller",
@@ -97,13 +97,13 @@ def controller_manager(layout: Layout, settings: Settings) -> list[str]:
         "--flex-volume-plugin-dir=flex",
         "--leader-elect=false",
         "--secure-port=0",
-        *_UNTHROTTLED,
+        *UNTHROTTLED,
     ]
 
 
 def csi_programs(layout: Layout, settings: Settings, directory: Path) -> list[list[str]]:
     """Upstream's programs, the driver first. None of them listens on the network."""
-    common = [f"--kubeconfig={login(layout, settings, 'sandbox-storage')}", *_UNTHROTTLED]
+    common = [f"--kubeconfig={login(layout, settings, 'sandbox-storage')}", *UNTHROTTLED]
     no_groups = "--feature-gates=CSIVolumeGroupSnapshot=false"
     return [
         [

@@ -95,6 +95,9 @@ async def keep(case: Case, saved: SavedSnapshot) -> bool:
     """Makes the content again if it was deleted. True if the driver has said that the snapshot is there."""
     assert saved.content
     content = await case.client.get(SNAPSHOT_CONTENT, None, saved.content)
+    if content and _handle_of(content) != saved.handle:  # Upstream took a new one under the lost one's name.
+        saved.content = f"{saved.name}-kept"
+        content = await case.client.get(SNAPSHOT_CONTENT, None, saved.content)
     if content is None:
         made = content_for(saved, saved.content, names.VAULT, f"{saved.name}-kept")
         # Upstream adds its finalizer only to bound contents, and erases no snapshot without it.
@@ -102,6 +105,11 @@ async def keep(case: Case, saved: SavedSnapshot) -> bool:
         content = await case.client.create(SNAPSHOT_CONTENT, made)
     await _retain(case, saved, content)
     return (content.get("status") or {}).get("readyToUse") is True
+
+
+def _handle_of(content: Obj) -> str | None:
+    handle: str | None = (content.get("status") or {}).get("snapshotHandle")
+    return handle or content["spec"]["source"].get("snapshotHandle")
 
 
 async def erase(case: Case, saved: SavedSnapshot) -> None:

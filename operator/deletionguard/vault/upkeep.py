@@ -89,9 +89,8 @@ def outcome(record: Record) -> str:
     if volume and volume.available and volume.expires_at:
         kept.insert(0, f"the volume until {stamp(volume.expires_at)}")
     if kept:
-        parts.append(
-            f"Saved: {messages.some(kept)}. To bring it back: {messages.command('restore', record.spec.target)}"
-        )
+        undo = messages.command("restore", record.spec.target)
+        parts.append(f"Saved: {messages.some(kept)}. To bring it back: {undo}")
     elif status.manifest:
         parts.append(
             f"Its manifest is saved: {messages.command('restore', record.spec.target, '--manifest')}"

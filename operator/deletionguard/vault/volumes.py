@@ -5,6 +5,7 @@ bytes from the first write to the last; no finalizer does.
 """
 
 from deletionguard.api import names
+from deletionguard.api.base import stamp
 from deletionguard.api.record import SavedVolume
 from deletionguard.api.resources import CLAIM, VOLUME, Obj
 from deletionguard.api.storage import to_bytes
@@ -13,7 +14,7 @@ from deletionguard.decide.claims import saved_claim
 from deletionguard.vault import metadata
 
 POLICY = "persistentVolumeReclaimPolicy"
-_TOUCHED = "deletionguard.io/volume-version"
+_TOUCHED = "deletionguard.io/touched"
 
 
 class Busy(Exception):
@@ -76,7 +77,7 @@ def _is_ours(case: Case, saved: SavedVolume, volume: Obj) -> bool:
 
 
 async def park(case: Case, saved: SavedVolume, *, take_back: bool = False) -> bool:
-    """Makes the volume retained and bound in the vault, whatever has been disturbed. True once it is bound."""
+    """Retains the volume and binds it in the vault, whatever was disturbed. True once it is bound."""
     volume = await case.client.get(VOLUME, None, saved.name)
     if volume is None and (saved.state == "Moving" or not saved.manifest):
         saved.state = "Gone"
@@ -102,16 +103,21 @@ async def park(case: Case, saved: SavedVolume, *, take_back: bool = False) -> bo
         case.note("VolumeParked", f"Volume {saved.name} is parked in the vault")
     if claim.get("status", {}).get("phase") == "Bound":
         return not claim["metadata"].get("deletionTimestamp")
-    await touch(case, claim, volume["metadata"]["resourceVersion"])
+    await hurry_binding(case, claim)
     return False
 
 
-async def touch(case: Case, claim: Obj, version: str) -> None:
-    """The binder looks at an unchanged Pending claim only every 15 seconds."""
+async def hurry_binding(case: Case, claim: Obj) -> None:
+    """The binder looks at an unchanged Pending claim only every 15 s, and may have seen a stale volume."""
+    await touch(case, claim, stamp(case.now))
+    case.look_again(1)
+
+
+async def touch(case: Case, claim: Obj, occasion: str) -> None:
     meta = claim["metadata"]
-    if (meta.get("annotations") or {}).get(_TOUCHED) != version:
+    if (meta.get("annotations") or {}).get(_TOUCHED) != occasion:
         await case.client.patch(
-            CLAIM, meta["namespace"], meta["name"], {"metadata": {"annotations": {_TOUCHED: version}}}
+            CLAIM, meta["namespace"], meta["name"], {"metadata": {"annotations": {_TOUCHED: occasion}}}
         )
 
 

@@ -38,7 +38,7 @@ def _own_refusal(cluster: Cluster, node: Node, what: str) -> str:
             if each.status.volume and each.status.volume.name == node.name and each.status.volume.available
         )
         purge = messages.command("purge", record.spec.target)
-        return f"{node.ref} holds the saved data of {record.spec.target} and was not deleted. To erase it: {purge}"
+        return f"{node.ref} was not deleted: it is the data of {record.spec.target}. To erase that: {purge}"
     return (
         f"{node.ref} holds DeletionGuard's {what} and was not deleted. To see them: kubectl deletionguard "
         "status -A, and history -A. To remove DeletionGuard, delete the guards and uninstall its chart first."
@@ -50,6 +50,8 @@ async def _judge(cluster: Cluster, review: Review, node: Node, now: datetime) ->
     holds, record = world.holds(node, now), cluster.records.draft(node.uid)
     if (record and record.status.released_at) or not (holds or node.marked or world.needs_marker(node)):
         return Answer()
+    if record and record.status.phase == "Saving":
+        node.deleting = node.deleting or now  # Another DELETE got there first.
     going = request.going_with(world, node)
     attempt = Attempt(by=review.user_info, at=now, propagation=review.propagation)
     if going and going[1]:  # A controller is carrying out what was asked of the container.
