@@ -27,6 +27,10 @@ lint: .venv/ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench: .venv/ready
+	$(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/python benchmarks/plan.py
+
 generate: .venv/ready
 	$(BIN)/python -m deletionguard.install
 

@@ -1,0 +1,35 @@
+"""Measures each row of docs/performance.md beside its floor: python -m benchmarks [--csi-bin DIR] [GROUP ...]
+
+Each group gets new clusters, on loopback.
+"""
+
+import argparse
+import os
+from pathlib import Path
+
+from benchmarks import claims, latency, objects
+from benchmarks.rig import rig
+from deletionguard.sandbox.servers import UNTHROTTLED
+
+GROUPS = {
+    "1k": lambda r: objects.protect(r, 1_000),
+    "10k": lambda r: (objects.protect(r, 10_000), objects.plain_kopf(r, 10_000)),
+    "100k": lambda r: objects.protect(r, 100_000),
+    "latency": lambda r: (latency.unguarded(r), latency.guarded(r)),
+    "claims": lambda r: (claims.one_at_a_time(r), claims.at_once(r, 20), claims.at_once(r, 200)),
+    "100-guards": lambda r: objects.guards(r, 100),
+    "idle": lambda r: (objects.guards(r, 1_000), objects.idle(r)),
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--csi-bin", type=Path, help="upstream's CSI programs, in place of the stand-in")
+parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"default: all of {', '.join(GROUPS)}")
+arguments = parser.parse_args()
+if unknown := set(arguments.groups) - set(GROUPS):
+    parser.error(f"no such group: {', '.join(sorted(unknown))}")
+storage = arguments.csi_bin or "the stand-in, unthrottled"
+print(f"{os.cpu_count()} cores. Controllers: {' '.join(UNTHROTTLED)}. Storage: {storage}.")
+print("\n| Work | DeletionGuard | Floor | Ratio |\n| --- | --- | --- | --- |")
+for name in arguments.groups or GROUPS:
+    with rig(arguments.csi_bin) as clusters:
+        GROUPS[name](clusters)

@@ -1,0 +1,113 @@
+"""What a DELETE costs with the operator there. The two clusters take turns, so that noise hits both."""
+
+import base64
+import contextlib
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from benchmarks import claims
+from benchmarks.objects import config_maps
+from benchmarks.rig import each, free_port, percentile, process, row
+from deletionguard.api.resources import CLAIM, CONFIG_MAP, VALIDATING_WEBHOOKS
+from deletionguard.kube.client import ApiError
+from deletionguard.webhook.certificates import issue
+from tests.support import build, wait_for
+
+ROUNDS, PER_ROUND = 10, 300
+
+
+def _compare(work, ours, floor, shares=(50, 99)):
+    for share in shares:
+        row(f"{work}, p{share}", percentile(ours, share), percentile(floor, share), "ms")
+
+
+def unguarded(rig):
+    """Of a kind that some guard names, which is the dearer case."""
+    kube = rig.product.kube
+    elsewhere = kube.namespace()
+    kube.protect(elsewhere, kube.create(build.config_map(elsewhere)), mode="Locked")
+    sides = [(side, *config_maps(side, ROUNDS * PER_ROUND), []) for side in (kube, rig.bare.kube)]
+    for start in range(0, ROUNDS * PER_ROUND, 50):
+        for side, ns, names, times in sides:
+            times += each(
+                side,
+                names[start : start + 50],
+                lambda client, name, ns=ns: client.delete(CONFIG_MAP, ns, name),
+                1,
+            )
+    _compare("DELETE of an unguarded object; floor: no operator", sides[0][3], sides[1][3], [50])
+
+
+@contextlib.contextmanager
+def _empty_webhook(cluster, ns):
+    port, pair = free_port(), issue("127.0.0.1", datetime.now(UTC), timedelta(days=1))
+    (cluster.run / "floor.pem").write_bytes(pair.pem)
+    hook = {
+        "name": "floor.example.com",
+        "clientConfig": {
+            "url": f"https://127.0.0.1:{port}/",
+            "caBundle": base64.b64encode(pair.public).decode(),
+        },
+        "rules": [{"operations": ["DELETE"], "apiGroups": [""], "apiVersions": ["*"], "resources": ["*"]}],
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": ns}},
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    }
+    made = cluster.kube.create(
+        build.manifest(VALIDATING_WEBHOOKS.api_version, VALIDATING_WEBHOOKS.kind, None, ns, webhooks=[hook])
+    )
+    probe = ("delete", "cm/kube-root-ca.crt", "-n", ns, "--dry-run=server")
+    wait_for(lambda: "floor.example.com" in cluster.kube.kubectl(*probe, check=False).stderr)
+    with process(cluster, Path(__file__).with_name("empty_webhook.py"), port, cluster.run / "floor.pem"):
+        wait_for(lambda: cluster.kube.kubectl(*probe, check=False).returncode == 0)
+        yield
+    cluster.kube.delete(made)
+
+
+def _dry_runs(kube, ns, turns, clients, *, refused=False):
+    async def delete(client, _):
+        try:
+            await client.delete(CLAIM, ns, "held" if refused else "data", dry_run=True)
+            assert not refused
+        except ApiError as error:
+            if not refused or "is guarded" not in error.message:
+                raise
+
+    return each(kube, turns, delete, clients)
+
+
+def guarded(rig):
+    kube, bare = rig.product.kube, rig.bare.kube
+    ns, floor_ns = kube.namespace(), bare.namespace()
+    kube.protect(ns, kube.filled_claim(ns)[0])
+    kube.protect(ns, kube.filled_claim(ns, "held")[0], name="held", gates=[{"name": "a", "approval": {}}])
+    bare.filled_claim(floor_ns)
+    with _empty_webhook(rig.bare, floor_ns):
+        for clients in (1, 50):
+            admitted, refused, floor = [], [], []
+            for _ in range(ROUNDS):
+                admitted += _dry_runs(kube, ns, range(PER_ROUND), clients)
+                refused += _dry_runs(kube, ns, range(PER_ROUND), clients, refused=True)
+                floor += _dry_runs(bare, floor_ns, range(PER_ROUND), clients)
+            _compare(f"Dry run, admitted, {clients} at a time; floor: an empty webhook", admitted, floor)
+            _compare(f"Dry run, refused, {clients} at a time", refused, floor)
+        for clients in (1, 50):
+            operator, script = claims.prepare(rig, 200)
+            floor = _during(script, bare, floor_ns, clients)
+            _compare(
+                f"Dry run while 200 claims are pruned, {clients} at a time",
+                _during(operator, kube, ns, clients),
+                floor,
+            )
+
+
+def _during(prune, kube, ns, clients):
+    with ThreadPoolExecutor(1) as pool:
+        pruning = pool.submit(prune, 200)
+        times = _dry_runs(
+            kube, ns, itertools.takewhile(lambda _: not pruning.done(), itertools.count()), clients
+        )
+        pruning.result()
+    return times

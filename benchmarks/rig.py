@@ -1,0 +1,125 @@
+"""Two sandboxes side by side, one with the product and one without, and the means to load them."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import time
+import urllib.request
+from dataclasses import dataclass
+from pathlib import Path
+
+from deletionguard.sandbox.cluster import NAMESPACE
+from tests.support import Cluster, wait_for
+from tests.support.cluster import started
+
+PATIENCE = 900
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextlib.contextmanager
+def process(cluster, *arguments, kubeconfig=None):
+    with (cluster.logs / "benchmark.log").open("ab") as log:
+        child = subprocess.Popen(
+            [sys.executable, *map(str, arguments)],
+            env=cluster.environment(kubeconfig),
+            stdout=log,
+            stderr=log,
+        )
+    try:
+        yield child
+    finally:
+        child.kill()
+        child.wait()
+
+
+@dataclass
+class Rig:
+    bare: Cluster
+    product: Cluster
+    pid: int
+
+
+@contextlib.contextmanager
+def rig(csi_bin=None):
+    """The operator runs beside its cluster, so that the API server reaches it through no stand-in."""
+    with started(csi_bin=csi_bin) as bare, started(csi_bin=csi_bin) as product:
+        product.install()
+        product.stop_operator()
+        webhook, http = free_port(), free_port()
+        flags = ["-n", NAMESPACE, "--image", "sandbox.invalid/deletionguard", "--http-port", http]
+        flags += ["--webhook-port", webhook, "--webhook-url", f"https://127.0.0.1:{webhook}"]
+        with process(
+            product, "-m", "deletionguard", "run", *flags, kubeconfig=product.operator_account.kubeconfig
+        ) as operator:
+            wait_for(lambda: _answers(f"http://127.0.0.1:{http}/readyz"))
+            yield Rig(bare, product, operator.pid)
+
+
+def _answers(url):
+    with contextlib.suppress(OSError):
+        return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=5).status == 200
+
+
+def each(kube, items, work, clients=32):
+    """Runs `await work(client, item)` for all the items. Gives the seconds that each took."""
+    client, todo, times = kube.client, iter(items), []
+
+    async def worker():
+        for item in todo:
+            start = time.perf_counter()
+            await work(client, item)
+            times.append(time.perf_counter() - start)
+
+    async def everyone():
+        await asyncio.gather(*(worker() for _ in range(clients)))
+
+    kube.run(everyone())
+    return times
+
+
+def create_all(kube, objects):
+    resource = kube.resource(objects[0])
+    each(kube, objects, lambda client, obj: client.create(resource, obj))
+
+
+def timed(work):
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def await_true(check, pause=0.05):
+    deadline = time.monotonic() + PATIENCE
+    while not check():
+        assert time.monotonic() < deadline, "the benchmark's work did not end"
+        time.sleep(pause)
+
+
+def percentile(times, share):
+    return statistics.quantiles(times, n=100)[share - 1] * 1000
+
+
+def peak_mib(pid):
+    line = next(
+        each for each in Path(f"/proc/{pid}/status").read_text().splitlines() if each.startswith("VmHWM")
+    )
+    return int(line.split()[1]) / 1024
+
+
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def row(work, ours, floor=None, unit="s"):
+    beside = f"{floor:.2f} {unit} | {ours / floor:.2f}" if floor else " | "
+    print(f"| {work} | {ours:.2f} {unit} | {beside} |", flush=True)
