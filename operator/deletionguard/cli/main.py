@@ -4,6 +4,7 @@ import contextlib
 import os
 import shlex
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -42,8 +43,9 @@ app.command()(drill.drill)
 app.command()(audit)
 app.command()(plan)
 app.command()(run)
-app.command()(demo)
-app.add_typer(sandbox, name="sandbox")
+if find_spec("deletionguard.sandbox"):  # The image leaves it out.
+    app.command()(demo)
+    app.add_typer(sandbox, name="sandbox")
 
 
 def _show_version(asked: bool) -> None:
