@@ -6,7 +6,7 @@ from deletionguard.api import names
 from deletionguard.api.resources import NAMESPACE, RECORD, VOLUME
 from deletionguard.kube.client import ApiError
 from deletionguard.plugin.errors import Code
-from tests.plugin.steps import EVERY_TENANT_ROLE, as_json, fails
+from tests.plugin.steps import APPROVAL, EVERY_TENANT_ROLE, as_json, fails, let_the_operator_guard
 from tests.support import build, wait_for
 
 WHY = ("--reason", "the operator is gone")
@@ -28,6 +28,11 @@ def outage(sandbox):
             kube.delete(claim)
             kube.until(RECORD, ns, kube.record(claim, "Saving")["metadata"]["name"], bool)
         scenes[scene] = ns, claim, data, pod
+    crd = kube.define(build.crd())
+    let_the_operator_guard(kube, crd)
+    widget = kube.create(build.instance(crd, ns := kube.namespace()))
+    kube.protect(ns, widget, gates=[APPROVAL])
+    scenes["crd"] = kube.until(crd, _is_marked), widget
     with sandbox.operator_stopped():
         yield scenes
 
@@ -114,3 +119,13 @@ def test_a_namespace_is_released_with_its_contents_and_nothing_else(kube, sandbo
     kube.delete(NAMESPACE, None, ns)
     kube.gone(NAMESPACE, None, ns)
     wait_for(lambda: handle not in sandbox.stored_volumes() and not _volume(kube, claim))
+
+
+def test_a_crd_is_released_with_its_instances(kube, outage):
+    crd, widget = outage["crd"]
+
+    kube.cli("release", "crd", crd["metadata"]["name"], *WHY, "--yes")
+
+    assert "finalizers" not in kube.get(widget)["metadata"]
+    kube.delete(crd)
+    kube.gone(crd)

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import socket
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
@@ -33,7 +34,6 @@ def python(program, *arguments, **options):
     ("arguments", "code", "cause"),
     [
         (["status"], Code.UNREACHABLE, "kubeconfig"),
-        (["status", "--server", "https://127.0.0.1:1"], Code.UNREACHABLE, "cannot reach"),
         (["status", "-n", "../secrets"], Code.USAGE, "not the name of a namespace"),
         (["override", "pvc/data"], Code.USAGE, "--reason"),
         (["release", "pvc/data", "--reason", "..."], Code.USAGE, "say why"),
@@ -44,6 +44,15 @@ def test_a_mistake_gets_its_cause_and_its_code(arguments, code, cause):
     assert (done.returncode, done.stdout) == (code, "")
     assert cause in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_a_server_that_does_not_answer_is_named():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        server = f"https://127.0.0.1:{closed.getsockname()[1]}"
+        done = python("from deletionguard.cli.main import main; main()", "status", "--server", server)
+    assert done.returncode == Code.UNREACHABLE
+    assert done.stderr.startswith(f"error: cannot reach the API server at {server}")
 
 
 def test_help_loads_no_heavy_library():

@@ -151,8 +151,3 @@ async def release(client: Client, found: Search, reason: str) -> Outcome:
     for rank in range(max(_ORDER.values()) + 1):
         await asyncio.gather(*(one(e) for e in found.held if _ORDER.get(e.target.resource, 1) == rank))
     return outcome
-
-
-async def release_everything(client: Client, reason: str) -> Outcome:
-    """The sweep of an uninstall. It asks nothing and prints nothing."""
-    return await release(client, await search(client, None), reason)

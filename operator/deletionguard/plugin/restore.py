@@ -4,6 +4,7 @@ The order is what makes it safe to interrupt. A newer claim is deleted only once
 and pods are stopped only once the operator has taken up the restore.
 """
 
+import re
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -20,6 +21,7 @@ from deletionguard.plugin.terminal import confirm, note
 from deletionguard.plugin.waiting import Waiter
 
 _RECORD_SECONDS = 10
+_SUBDOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 
 
 @dataclass(frozen=True)
@@ -96,10 +98,6 @@ async def _nothing_saved(records: Records, request: Request) -> Problem:
 
 
 async def _choose(records: Records, request: Request) -> list[Save]:
-    if request.target.home is None:
-        raise Problem(
-            f"to restore data, name a claim, a workload or a namespace, not {request.target}", Code.USAGE
-        )
     found = await _candidates(records, request)
     chosen = [each for each in found if each.uid == request.uid] if request.uid else saves.latest(found)
     if not chosen:
@@ -176,7 +174,17 @@ async def _draft(client: Client, request: Request, save: Save) -> actions.Draft:
     )
 
 
+def _check(request: Request) -> None:
+    if request.name and not re.fullmatch(_SUBDOMAIN, request.name):
+        raise Problem(f"--as {request.name!r} is not a name: use a-z, 0-9, '-' and '.'", Code.USAGE)
+    if request.target.home is None:
+        raise Problem(
+            f"to restore data, name a claim, a workload or a namespace, not {request.target}", Code.USAGE
+        )
+
+
 async def restore(records: Records, request: Request, waiter: Waiter, yes: bool) -> list[Submitted]:
+    _check(request)
     client = records.client
     new_namespace = await _needs_namespace(client, request.destination, waiter)
     steps = []
