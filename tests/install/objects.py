@@ -34,16 +34,24 @@ def refused(*words, status=403):
         assert each in caught.value.message
 
 
-def await_policies(kube):
-    """The API server loads policies about once a second, so one made after ours marks their arrival."""
-    name, api = unique("probe"), "admissionregistration.k8s.io/v1"
-    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]}
-    policy = {
-        "matchConstraints": {"resourceRules": [rule | {"resourceNames": [name]}]},
-        "validations": [{"expression": "false"}],
+def freeze(kube, config_map):
+    """Has the API server refuse every change to it. Returns the policy's objects, once in force."""
+    name, api = unique("freeze"), "admissionregistration.k8s.io/v1"
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["configmaps"]}
+    spec = {
+        "matchConstraints": {"resourceRules": [rule]},
+        "validations": [{"expression": f"object.metadata.uid != '{config_map['metadata']['uid']}'"}],
     }
-    binding = {"policyName": name, "validationActions": ["Deny"]}
-    kube.create(build.manifest(api, "ValidatingAdmissionPolicy", None, name, spec=policy))
-    kube.create(build.manifest(api, "ValidatingAdmissionPolicyBinding", None, name, spec=binding))
-    attempt = ("create", "configmap", name, "--dry-run=server")
-    wait_for(lambda: "denied request" in kube.kubectl(*attempt, check=False).stderr)
+    policy = kube.create(build.manifest(api, "ValidatingAdmissionPolicy", None, name, spec=spec))
+    spec = {"policyName": name, "validationActions": ["Deny"]}
+    binding = kube.create(build.manifest(api, "ValidatingAdmissionPolicyBinding", None, name, spec=spec))
+    wait_for(lambda: is_frozen(kube, config_map))
+    return policy, binding
+
+
+def is_frozen(kube, config_map):
+    try:
+        kube.patch(config_map, {"data": {"probe": unique("probe")}})
+    except ApiError as error:
+        return "denied request" in error.message
+    return False

@@ -133,15 +133,24 @@ def test_deleting_the_application_does_not_deadlock(argo, kube, git, ns):
     assert kube.read(ns, "data") == data
 
 
-def test_deleting_our_own_application_uninstalls_and_keeps_the_vault(argo, installed, kube):
+def test_deleting_our_own_applications_waits_for_the_guards_and_keeps_the_vault(argo, installed, kube, ns):
     """Last, since it takes the installation away."""
+    crds, operator = installed
     for application in kube.list("application", argocd.NAMESPACE):
         if application["metadata"]["name"].startswith("shop"):
             kube.delete(application)
             kube.gone(application)
-    for application in reversed(installed):
-        kube.delete(application)
-        kube.gone(application)
+    guard = kube.protect(ns, kube.bound(kube.create(build.claim(ns))))
+
+    kube.delete(operator)
+    kube.until(operator, lambda it: "deletionguard-uninstall" in it["status"]["conditions"][0]["message"])
+    assert kube.list(r.VALIDATING_WEBHOOKS)
+    kube.delete(guard)
+    kube.delete(r.JOB, "deletionguard-system", "deletionguard-uninstall")
+    kube.gone(operator)
+
+    kube.delete(kube.patch(crds, {"metadata": {"finalizers": ["resources-finalizer.argocd.argoproj.io"]}}))
+    kube.gone(crds)
     assert kube.list(r.VALIDATING_WEBHOOKS) == kube.list(r.POLICY_BINDING) == []
     for kept in (kube.get(r.NAMESPACE, None, names.VAULT), kube.get(r.CRD, None, r.RECORD.qualified)):
         assert not {"deletionTimestamp", "finalizers"} & set(kept["metadata"])

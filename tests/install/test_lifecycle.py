@@ -7,11 +7,11 @@ import pytest
 from deletionguard.api import names
 from deletionguard.api import resources as r
 from deletionguard.sandbox.cluster import NAMESPACE
+from tests.install.objects import freeze, is_frozen
 from tests.support import build, wait_for
 
 CHARTS = Path(__file__).parents[2] / "charts"
 VALUES = ("--set", "image.repository=sandbox.invalid/deletionguard,replicas=1")
-ADMISSION = "validatingwebhookconfigurations,mutatingwebhookconfigurations,validatingadmissionpolicies"
 
 
 class Helm:
@@ -51,8 +51,14 @@ def our_finalizers(kube):
     }
 
 
+def operator_pods(kube):
+    pods = kube.list(r.POD, NAMESPACE, labels="app.kubernetes.io/component=operator")
+    return [(pod["metadata"]["uid"], pod["status"]["phase"]) for pod in pods]
+
+
 def admission(kube):
-    return kube.kubectl("get", ADMISSION, "-o", "name").stdout.split()
+    kinds = (r.VALIDATING_WEBHOOKS, r.MUTATING_WEBHOOKS, r.POLICY_BINDING, "validatingadmissionpolicies")
+    return [(each["kind"], each["metadata"]["name"]) for kind in kinds for each in kube.list(kind)]
 
 
 def upgrade(helm):
@@ -70,14 +76,26 @@ def upgrade(helm):
 
 def uninstall_is_stopped(helm, guard, claim):
     kube, ns = helm.kube, claim["metadata"]["namespace"]
-    before = helm.cluster.operator_pods()[0]["metadata"]["uid"], admission(kube)
+    before = operator_pods(kube), admission(kube)
     assert f"guards exist: {ns}/guard" in helm.refused_uninstall()
     helm("rollback", "deletionguard", "2")
     assert "STATUS: deployed" in helm("status", "deletionguard").stdout
     kube.delete(guard)
     assert f"deletions are held: pvc/data in {ns}" in helm.refused_uninstall()
-    assert (helm.cluster.operator_pods()[0]["metadata"]["uid"], admission(kube)) == before
+    assert (operator_pods(kube), admission(kube)) == before
     assert kube.get(claim)
+
+
+def failed_uninstall_brings_the_operator_back(helm, lingering):
+    kube = helm.kube
+    obstacle = freeze(kube, lingering)
+    assert "could not be removed" in helm.refused_uninstall()
+    kube.ready(r.DEPLOYMENT, NAMESPACE, names.OPERATOR)
+    wait_for(lambda: kube.get(r.MUTATING_WEBHOOKS, None, names.OPERATOR))
+    wait_for(lambda: ("Namespace", names.VAULT) in our_finalizers(kube))
+    for each in obstacle:
+        kube.delete(each)
+    wait_for(lambda: not is_frozen(kube, lingering))
 
 
 def uninstall_leaves_only_saved_data(helm, lingering):
@@ -127,6 +145,8 @@ def test_saved_data_outlives_upgrade_and_uninstall_and_no_webhook_is_left_behind
     last_bytes = kube.fill(claim)
     kube.delete(pod)
     kube.record(claim, "Deleted")
+    if helm.major == 4:  # The hook's own affair, so once is enough.
+        failed_uninstall_brings_the_operator_back(helm, settings)
     uninstall_leaves_only_saved_data(helm, settings)
 
     helm.install_operator()

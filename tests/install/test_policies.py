@@ -5,7 +5,7 @@ import pytest
 from deletionguard.api import names
 from deletionguard.api.guard import MAX_GATES, MAX_TARGETS
 from deletionguard.api.resources import SECRET, SNAPSHOT, VALIDATING_WEBHOOKS
-from tests.install.objects import await_policies, record, refused, role
+from tests.install.objects import freeze, record, refused, role
 from tests.support import build, unique
 
 OURS, CLUSTERS, OTHERS = "deletionguard.io/guard", "cluster.deletionguard.io/guard", "example.com/other"
@@ -18,7 +18,8 @@ def stopped(new_sandbox):
     """The chart with no replicas, so that whatever is refused here is refused by the API server alone."""
     with new_sandbox(replicas=0) as cluster:
         cluster.install()
-        await_policies(cluster.kube)
+        # The API server loads policies about once a second, so a later one marks the arrival of ours.
+        freeze(cluster.kube, cluster.kube.create(build.config_map("default")))
         yield cluster
 
 
