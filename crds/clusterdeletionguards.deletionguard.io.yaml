@@ -96,6 +96,7 @@ spec:
                     selector:
                       description: Objects with these labels.
                       type: object
+                      x-kubernetes-map-type: atomic
                       properties:
                         matchLabels:
                           description: Labels that must have these values.
@@ -157,6 +158,7 @@ spec:
                     snapshot:
                       description: Preserving. Passes when a VolumeSnapshot of the claim is ready and its content is retained.
                       type: object
+                      x-kubernetes-map-type: atomic
                       properties:
                         volumeSnapshotClassName:
                           description: |-
@@ -220,6 +222,7 @@ spec:
                         selector:
                           description: Objects with these labels.
                           type: object
+                          x-kubernetes-map-type: atomic
                           properties:
                             matchLabels:
                               description: Labels that must have these values.
@@ -279,6 +282,7 @@ spec:
                     approval:
                       description: Deciding. Passes when enough people, none of them the requester, have approved.
                       type: object
+                      x-kubernetes-map-type: atomic
                       properties:
                         count:
                           description: How many distinct people.
@@ -374,6 +378,7 @@ spec:
               namespaceSelector:
                 description: The namespaces whose objects are guarded, and which Namespaces. Without it, all.
                 type: object
+                x-kubernetes-map-type: atomic
                 properties:
                   matchLabels:
                     description: Labels that must have these values.

@@ -99,6 +99,7 @@ spec:
                     selector:
                       description: Objects with these labels.
                       type: object
+                      x-kubernetes-map-type: atomic
                       properties:
                         matchLabels:
                           description: Labels that must have these values.
@@ -160,6 +161,7 @@ spec:
                     snapshot:
                       description: Preserving. Passes when a VolumeSnapshot of the claim is ready and its content is retained.
                       type: object
+                      x-kubernetes-map-type: atomic
                       properties:
                         volumeSnapshotClassName:
                           description: |-
@@ -223,6 +225,7 @@ spec:
                         selector:
                           description: Objects with these labels.
                           type: object
+                          x-kubernetes-map-type: atomic
                           properties:
                             matchLabels:
                               description: Labels that must have these values.
@@ -282,6 +285,7 @@ spec:
                     approval:
                       description: Deciding. Passes when enough people, none of them the requester, have approved.
                       type: object
+                      x-kubernetes-map-type: atomic
                       properties:
                         count:
                           description: How many distinct people.

@@ -52,6 +52,10 @@ class Model(BaseModel):
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
+# For a map that may be empty. Else a server-side apply that drops its last field makes it null, and fails.
+ATOMIC = ConfigDict(json_schema_extra={"x-kubernetes-map-type": "atomic"})
+
+
 class Requirement(Model):
     """One condition on a label."""
 
@@ -79,6 +83,7 @@ class Requirement(Model):
 class Selector(Model):
     """A label selector. An empty one selects everything."""
 
+    model_config = ATOMIC
     match_labels: dict[str, LabelValue] | None = Field(None, max_length=32)
     """Labels that must have these values."""
     match_expressions: list[Requirement] | None = Field(None, max_length=32)

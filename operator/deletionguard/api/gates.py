@@ -6,6 +6,7 @@ import orjson
 from pydantic import ConfigDict, Field
 
 from deletionguard.api.base import (
+    ATOMIC,
     ONE_OF_NAME_AND_SELECTOR,
     DnsLabel,
     Duration,
@@ -28,6 +29,7 @@ class GateSettings(Model):
 class SnapshotGate(GateSettings):
     """Preserving. Passes when a VolumeSnapshot of the claim is ready and its content is retained."""
 
+    model_config = ATOMIC
     preserving = True
     default_timeout = "1h"
     volume_snapshot_class_name: Name | None = None
@@ -70,6 +72,7 @@ class CheckGate(Selection, GateSettings):
 class ApprovalGate(GateSettings):
     """Deciding. Passes when enough people, none of them the requester, have approved."""
 
+    model_config = ATOMIC
     count: int = Field(1, ge=1, le=20)
     """How many distinct people."""
     users: list[Name] | None = Field(None, max_length=100)
