@@ -60,8 +60,8 @@ async def abort(case: Case, restore: Restore, why: str) -> None:
     case.note("RestoreFailed", restore.message)
 
 
-def _finish(case: Case, restore: Restore, made: Obj, message: str) -> None:
-    restore.state, restore.message, restore.made = "Done", message, made["metadata"]["uid"]
+def _finish(case: Case, restore: Restore, made: str, message: str) -> None:
+    restore.state, restore.message, restore.made = "Done", message, made
     case.note("Restored", message)
 
 
@@ -72,6 +72,8 @@ async def _from_volume(case: Case, restore: Restore) -> None:
     if not saved or not saved.available:
         raise _Stop("the claim has no volume to give back")
     volume = await case.client.get(VOLUME, None, saved.name)
+    if restore.made and not (volume and _is_in_our_care(case, volume)):
+        return _returned(case, restore, saved, restore.made)  # Whatever has become of the claim since.
     if not volume or volume["metadata"].get("deletionTimestamp"):
         raise _Stop(f"volume {saved.name} is being deleted")
     claim = await case.client.get(CLAIM, restore.namespace, restore.name)
@@ -113,16 +115,22 @@ async def _hand_over(case: Case, restore: Restore, saved: SavedVolume, volume: O
         raise _Wait(f"waiting for claim {restore.name} to bind to volume {saved.name}")
     await volumes.drop_vault_claim(case)
     await volumes.untouch(case, claim)
-    if names.RECORD_LABEL in volume["metadata"].get("labels", {}):
+    restore.made = claim["metadata"]["uid"]
+    await case.save()  # After the next write the volume is its owner's, who may delete it at once.
+    if _is_in_our_care(case, volume):
         changes = {"metadata": volumes.unmarked(), "spec": {volumes.POLICY: saved.reclaim_policy}}
         await case.client.change(VOLUME, volume, changes)
+    _returned(case, restore, saved, claim["metadata"]["uid"])
+
+
+def _is_in_our_care(case: Case, volume: Obj) -> bool:
+    return bool(volume["metadata"].get("labels", {}).get(names.RECORD_LABEL) == case.record.name)
+
+
+def _returned(case: Case, restore: Restore, saved: SavedVolume, claim_uid: str) -> None:
     saved.state = "Returned"
-    _finish(
-        case,
-        restore,
-        claim,
-        f"Claim {restore.namespace}/{restore.name} is back on its own volume, {saved.name}",
-    )
+    where = f"{restore.namespace}/{restore.name}"
+    _finish(case, restore, claim_uid, f"Claim {where} is back on its own volume, {saved.name}")
 
 
 def _require_free(restore: Restore, claim: Obj, ours: bool) -> None:
@@ -167,7 +175,8 @@ async def _from_snapshot(case: Case, restore: Restore) -> None:
     saved = next(each for each in case.record.status.snapshots if each.name == restore.snapshot)
     if restore.as_snapshot:
         snapshot = await _publish(case, restore, saved)
-        return _finish(case, restore, snapshot, f"VolumeSnapshot {restore.namespace}/{restore.name} is ready")
+        message = f"VolumeSnapshot {restore.namespace}/{restore.name} is ready"
+        return _finish(case, restore, snapshot["metadata"]["uid"], message)
     source = source_name(case, restore)
     claim = await case.client.get(CLAIM, restore.namespace, restore.name)
     if claim is None and restore.state == "AwaitingPod":
@@ -182,7 +191,7 @@ async def _from_snapshot(case: Case, restore: Restore) -> None:
             return _finish(
                 case,
                 restore,
-                claim,
+                claim["metadata"]["uid"],
                 f"Claim {restore.namespace}/{restore.name} is back, from snapshot {saved.name}",
             )
         _require_free(restore, claim, ours)
