@@ -4,8 +4,9 @@ A Terminating claim cannot be snapshotted, hence the move. The Retain policy is 
 bytes from the first write to the last; no finalizer does.
 """
 
+from datetime import datetime
+
 from deletionguard.api import names
-from deletionguard.api.base import stamp
 from deletionguard.api.record import SavedVolume
 from deletionguard.api.resources import CLAIM, VOLUME, Obj
 from deletionguard.api.storage import to_bytes
@@ -108,9 +109,14 @@ async def park(case: Case, saved: SavedVolume, *, take_back: bool = False) -> bo
 
 
 async def hurry_binding(case: Case, claim: Obj) -> None:
-    """The binder looks at an unchanged Pending claim only every 15 s, and may have seen a stale volume."""
-    await touch(case, claim, stamp(case.now))
-    case.look_again(1)
+    """The binder looks at an unchanged Pending claim only every 15 s, and may have seen a stale volume.
+
+    Ever more rarely: the binder has one worker, and when that is behind, each touch adds to its queue.
+    """
+    age = case.now - datetime.fromisoformat(claim["metadata"]["creationTimestamp"])
+    doublings = max(0, int(age.total_seconds()) - 1).bit_length()
+    await touch(case, claim, f"{case.record.name}/{doublings}")
+    case.look_again(max(1.0, age.total_seconds() / 2))
 
 
 async def touch(case: Case, claim: Obj, occasion: str) -> None:
