@@ -79,8 +79,10 @@ class Finalizers:
             self._events.emit(node.ref, "FoundTooLate", message)
 
     def _report_saved_data(self, claim: Node) -> None:
-        record = claims.predecessor(self._cluster.world, claim.namespace, claim.name)
-        if record and record.restorable_claims()[claim.name].uid != claim.uid:
+        world = self._cluster.world
+        record = claims.predecessor(world, claim.namespace, claim.name)
+        earlier = record and record.restorable_claims()[claim.name].uid != claim.uid
+        if earlier and not claims.is_restored(world, claim):
             self._events.emit(claim.ref, "SavedDataExists", _saved_data_exists(claim.ref))
 
 

@@ -6,6 +6,7 @@ from deletionguard.api import names
 from deletionguard.api.record import Record, SavedClaim, SavedSnapshot
 from deletionguard.api.resources import Obj
 from deletionguard.api.storage import to_bytes
+from deletionguard.decide.node import Node
 from deletionguard.decide.world import World
 
 _NOT_KEPT = (
@@ -93,6 +94,13 @@ def predecessor(world: World, namespace: str, name: str) -> Record | None:
         if not saved or saved.annotations.get(names.SET_ASIDE) != saved.uid:
             return record if saved else None
     return None
+
+
+def is_restored(world: World, claim: Node) -> bool:
+    """Whether a restore is making this claim, or has made it under its old name."""
+    where = claim.namespace, claim.name
+    restores = (each for uid in world.records_of_claim[where] for each in world.records[uid].status.restores)
+    return bool(world.restoring[where]) or any(each.made == claim.uid for each in restores)
 
 
 def _requested(spec: Obj) -> int:
