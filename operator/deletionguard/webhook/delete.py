@@ -16,9 +16,9 @@ _TRIES = 5
 
 
 async def judge(cluster: Cluster, review: Review) -> Answer:
-    if review.old_object is None:
+    node = review.node(review.old_object) if review.old_object else None
+    if not (node and node.name and node.uid):
         return Answer("The request does not say which object it deletes.")
-    node = review.node(review.old_object)
     if what := cluster.world.own_contents(node):
         return Answer(_own_refusal(cluster, node, what))
     for tries_left in reversed(range(_TRIES)):
