@@ -40,6 +40,9 @@ async def run(
     certificate_lifetime: Annotated[
         str, typer.Option(metavar="DURATION", help="It is renewed when a third is left.")
     ] = "90d",
+    dead_watch_after: Annotated[
+        str, typer.Option(metavar="DURATION", help="/healthz fails once a watch has for this long.")
+    ] = "2m",
     log_level: Annotated[Level, typer.Option(help="JSON lines, or plain ones on a terminal.")] = Level.INFO,
 ) -> None:
     """Run the operator, in a pod or against a kubeconfig. -n is the namespace that its chart is in."""
@@ -67,6 +70,7 @@ async def run(
         http_port=http_port,
         webhook_url=webhook_url,
         certificate_lifetime=timedelta(seconds=seconds(certificate_lifetime)),
+        dead_watch_after=timedelta(seconds=seconds(dead_watch_after)),
     )
     logs.configure(log_level)
     await main.run(cluster.client, settings)

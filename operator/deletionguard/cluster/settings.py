@@ -20,6 +20,7 @@ class Settings:
     http_port: int = 8080
     webhook_url: str | None = None
     certificate_lifetime: timedelta = timedelta(days=90)
+    dead_watch_after: timedelta = timedelta(minutes=2)
 
     def keep(self, asked: str = "30d") -> timedelta:
         return min(duration.parse(asked), self.max_keep_for)

@@ -90,8 +90,9 @@ class View:
         waiting = (each for each in self._watches.values() if not each.listed.is_set() and not each.error)
         return self._kinds_changed.is_set() or any(waiting)
 
-    def longest_failure(self) -> float:
-        return max(each.failing_for() for each in self._essential)
+    def dead_watch(self, seconds: float) -> str | None:
+        """Names a kind that is always needed, and whose watch has been failing for that long."""
+        return next((_failure(each) for each in self._essential if each.failing_for() > seconds), None)
 
     def put_node(self, resource: Resource, obj: Obj) -> None:
         old = self.world.graph.get(resource.group_kind, *key_of(obj))
@@ -227,7 +228,11 @@ def _absent(informer: Informer) -> bool:
     return informer.error is not None and informer.error.status == 404
 
 
+def _failure(informer: Informer) -> str:
+    return f"cannot watch {informer.resource.qualified}: {informer.error}"
+
+
 def _gap(informer: Informer) -> str | None:
     if informer.error and (not informer.listed.is_set() or informer.failing_for() > _STALE_AFTER):
-        return f"cannot watch {informer.resource.qualified}: {informer.error}"
+        return _failure(informer)
     return None if informer.listed.is_set() else f"still listing {informer.resource.qualified}"

@@ -19,8 +19,6 @@ from deletionguard.kube.client import Client
 from deletionguard.webhook import server
 from deletionguard.webhook.registration import Registration
 
-_DEAD_AFTER = 120.0
-
 
 class Replica:
     def __init__(self, client: Client, settings: Settings) -> None:
@@ -89,10 +87,8 @@ class Replica:
         return web.Response(status=503 if why else 200, text=why or "ok")
 
     async def _alive(self, _: web.Request) -> web.Response:
-        view = self._cluster.view
-        if view.longest_failure() > _DEAD_AFTER:
-            return web.Response(status=503, text=view.gap())
-        return web.Response(text="ok")
+        why = self._cluster.view.dead_watch(self._cluster.settings.dead_watch_after.total_seconds())
+        return web.Response(status=503 if why else 200, text=why or "ok")
 
     async def _scrape(self, _: web.Request) -> web.Response:
         return web.Response(
