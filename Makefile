@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-argocd lint generate bench soak pins
+.PHONY: demo test test-argocd lint generate bench faults soak pins
 
 .venv/ready: requirements/dev.txt pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -20,6 +20,13 @@ test: .venv/ready
 test-argocd: .venv/ready
 	DELETIONGUARD_ARGOCD=$(abspath $(or $(ARGOCD),$(error name the binary: ARGOCD=/path/to/argocd))) \
 	  unshare --net --map-root-user sh -c 'ip link set lo up && $(BIN)/pytest tests/install/test_argocd.py $(ARGS)'
+
+# Both take minutes: see docs/faults.md. The soak reads SEED and DELETIONS.
+faults: .venv/ready
+	DELETIONGUARD_LONG=1 $(BIN)/pytest -qs tests/faults/test_kills.py -m long $(ARGS)
+
+soak: .venv/ready
+	DELETIONGUARD_LONG=1 DELETIONGUARD_PATIENCE=180 $(BIN)/pytest -qs tests/faults/test_soak.py $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

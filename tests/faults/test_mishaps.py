@@ -1,0 +1,113 @@
+"""Particular faults at particular moments."""
+
+import pytest
+
+from deletionguard.api import names
+from deletionguard.api.resources import EVENT, RECORD, VOLUME
+from tests.faults import flows
+from tests.faults.proxy import Meddler, Reply
+from tests.scenarios.steps import RETAIN, restored, succeeded
+from tests.support import build, wait_for
+
+
+@pytest.fixture(scope="module")
+def leading(rig):
+    with rig.leading("unlucky") as operator:
+        yield operator
+
+
+@pytest.fixture
+def operator(leading):
+    yield leading
+    leading.proxy.meddler = Meddler()
+
+
+@pytest.fixture
+def home(rig, operator):
+    """A namespace that must leave nothing behind."""
+    with rig.no_leak():
+        yield (ns := rig.kube.namespace())
+        flows.clear_out(rig.kube, ns)
+
+
+def saved(kube, ns, gate=RETAIN, **spec):
+    claim, data = kube.filled_claim(ns)
+    guard = kube.protect(ns, claim, gates=[gate], **spec)
+    flows.delete(kube, claim, gate)
+    return claim, data, guard
+
+
+class Failing(Meddler):
+    """Answers 500 to the calls that `fails` picks."""
+
+    def __init__(self, fails):
+        self.fails, self.failed = fails, []
+
+    async def request(self, call, forward):
+        if not self.fails(call):
+            return await forward(call)
+        self.failed.append(call)
+        return Reply.error(500)
+
+
+@pytest.mark.parametrize("guarded", [True, False], ids=["guarded", "unguarded"])
+def test_a_restore_whose_end_went_unrecorded_leaves_the_volume_to_its_next_deletion(
+    rig, operator, home, guarded
+):
+    kube = rig.kube
+    claim, _, guard = saved(kube, home)
+    if not guarded:
+        kube.protected(kube.patch(guard, {"spec": {"mode": "Disabled"}}), 0)
+    name = kube.record(claim)["metadata"]["name"]
+    operator.proxy.meddler = failing = Failing(
+        lambda call: call.url.name == name and b'"Returned"' in call.body
+    )
+    action = kube.act("Restore", claim, wait=False)
+    wait_for(lambda: failing.failed)
+
+    failing.fails = lambda call: call.is_write and call.url.path == RECORD.path(names.VAULT, name)
+    again, newer = kube.bound(home, "data"), kube.fill(home, "data")
+    flows.delete(kube, again, RETAIN)
+    if not guarded:
+        kube.gone(VOLUME, None, again["spec"]["volumeName"])
+    operator.proxy.meddler = Meddler()
+
+    succeeded(kube.ended(action))
+    assert kube.record(claim)["status"]["volume"]["state"] == "Returned"
+    assert not kube.get(again)
+    if guarded:
+        assert restored(kube, again) == newer
+
+
+def test_a_restored_claim_is_not_called_empty(rig, operator, home):
+    kube = rig.kube
+    claim, data, _ = saved(kube, home)
+    empty = kube.bound(kube.create(build.claim(home)))
+    flows.delete(kube, empty, RETAIN)
+    flows.restore(kube, claim)
+    assert kube.read(claim) == data
+
+    back = kube.get(claim)
+    flows.delete(kube, back, RETAIN)
+
+    def reasons():
+        events = kube.list(EVENT, home, fields=f"involvedObject.uid={back['metadata']['uid']}")
+        return {each["reason"] for each in events}
+
+    wait_for(lambda: "Released" in reasons())  # Events are sent in order.
+    assert "SavedDataExists" not in reasons()
+
+
+def test_a_server_side_apply_can_drop_the_last_setting_of_a_gate_or_a_selector(rig):
+    def apply(snapshot, approval, selector):
+        gates = [{"name": "save", "snapshot": snapshot}, {"name": "ask", "approval": approval}]
+        target = {"apiVersion": "v1", "kind": "ConfigMap", "name": "absent"}
+        return rig.kube.apply(
+            build.guard(None, target, name="applied", gates=gates, namespaceSelector=selector)
+        )
+
+    apply({"volumeSnapshotClassName": "fast"}, {"users": ["ana"]}, {"matchLabels": {"tier": "prod"}})
+    guard = apply({}, {}, {})
+    rig.kube.delete(guard)
+    assert guard["spec"]["namespaceSelector"] == {}
+    assert guard["spec"]["gates"][0]["snapshot"] == {"keepVolumeFor": "1h"}
