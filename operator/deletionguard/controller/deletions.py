@@ -107,7 +107,8 @@ async def _finish(run: Run, holds: list[Hold]) -> None:
     status = run.record.status
     clear, _ = await assess(run)
     if not status.manifest and holds:
-        await run.save()
+        if not run.record.version:
+            await run.save()  # Or nothing would ever erase the manifest.
         await manifests.save(run, await run.target())
     taken_back = any(each.active and not each.snapshot for each in status.restores)
     if taken_back:

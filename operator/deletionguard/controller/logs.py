@@ -32,4 +32,12 @@ def configure(level: str) -> None:
     )
     logging.basicConfig(handlers=[handler], level=level.upper(), force=True)
     logging.captureWarnings(True)
+    logging.getLogger("kopf._cogs.clients.watching").addFilter(_retries_are_warnings)
     logging.getLogger("kopf.objects").setLevel(logging.WARNING)  # Else a line for each event handled.
+
+
+def _retries_are_warnings(record: logging.LogRecord) -> bool:
+    """Kopf calls it an error when a new CRD's first watch is told to wait a second."""
+    if "will retry" in record.getMessage():
+        record.levelno, record.levelname = logging.WARNING, "WARNING"
+    return True

@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import replace
 
+import structlog
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
@@ -19,6 +20,8 @@ from deletionguard.kube.client import Client
 from deletionguard.webhook import server
 from deletionguard.webhook.registration import Registration
 
+log = structlog.get_logger()
+
 
 class Replica:
     def __init__(self, client: Client, settings: Settings) -> None:
@@ -29,6 +32,7 @@ class Replica:
         self._registration = Registration(client, settings)
         self._metrics.leader.set_function(lambda: self._lease.held)
         self._loaded = False
+        self._why_unready: str | None = None
 
     async def run(self) -> None:
         settings = self._cluster.settings
@@ -84,6 +88,9 @@ class Replica:
 
     async def _ready(self, _: web.Request) -> web.Response:
         why = self._unready()
+        if why != self._why_unready:
+            log.info("not ready" if why else "ready", why=why)
+        self._why_unready = why
         return web.Response(status=503 if why else 200, text=why or "ok")
 
     async def _alive(self, _: web.Request) -> web.Response:

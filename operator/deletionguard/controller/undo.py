@@ -9,6 +9,7 @@ from deletionguard.api.resources import CLAIM, NAMESPACE, RECORD, SNAPSHOT, grou
 from deletionguard.cluster.access import Cluster
 from deletionguard.controller.acts import Order, Refused
 from deletionguard.decide import claims
+from deletionguard.decide.purge import reaches
 
 Progress = tuple[Literal["Running", "Succeeded", "Failed"], str]
 
@@ -157,7 +158,8 @@ async def purge(cluster: Cluster, order: Order) -> tuple[list[Record], str]:
     target = order.spec.target
     if order.is_namespace and target.name != order.home:
         raise Refused(f"an action in {order.namespace} cannot purge namespace {target.name}")
-    meant = [each for each in _reachable(cluster, order) if _is_meant(order, each)]
+    kind = group_of(target.api_version), target.kind
+    meant = [each for each in _reachable(cluster, order) if reaches(each, kind, target.name, target.uid)]
     if held := [each for each in meant if each.status.phase == "Saving" and not order.is_namespace]:
         raise Refused(f"{held[0].spec.target} is still being saved. {held[0].status.message}")
     saved = [each for each in meant if each.status.released_at and each.status.released_at <= order.created]
@@ -176,21 +178,6 @@ async def purge(cluster: Cluster, order: Order) -> tuple[list[Record], str]:
             draft.status.purged = order.act
             order.note(draft, "Purged", "ordered what was saved erased")
     return drafts, ""
-
-
-def _is_meant(order: Order, record: Record) -> bool:
-    """A claim's purge reaches a workload's record that holds a snapshot of it and of no other claim."""
-    target, ref = order.spec.target, record.spec.target
-    if order.is_namespace:
-        return target.uid in (None, record.spec.namespace_uid)
-    kind = group_of(target.api_version), target.kind
-    if kind == CLAIM.group_kind and ref.group_kind != kind:
-        of = {(each.claim.name, each.claim.uid) for each in record.status.snapshots}
-        return bool(of) and all(name == target.name and target.uid in (None, uid) for name, uid in of)
-    named = (
-        each for each in (ref, *record.spec.workloads) if (each.group_kind, each.name) == (kind, target.name)
-    )
-    return any(target.uid in (None, each.uid) for each in named)
 
 
 def purge_progress(cluster: Cluster, order: Order, records: list[Record]) -> Progress:

@@ -5,23 +5,26 @@ from collections.abc import Iterable
 
 from deletionguard.api.base import stamp
 from deletionguard.api.record import GateResult, Record, Ref
+from deletionguard.api.resources import CLAIM, CRD, VOLUME, group_of
 
-_SHORT = {
-    ("", "PersistentVolumeClaim"): "pvc",
-    ("", "PersistentVolume"): "pv",
-    ("apiextensions.k8s.io", "CustomResourceDefinition"): "crd",
-}
+SHORT_NAMES = {CLAIM: "pvc", VOLUME: "pv", CRD: "crd"}
+_SHORT_BY_KIND = {each.group_kind: short for each, short in SHORT_NAMES.items()}
 
 
-def spelled(ref: Ref) -> str:
-    """As kubectl takes it."""
-    group, kind = ref.group_kind
-    return f"{_SHORT.get((group, kind)) or '.'.join(filter(None, (kind.lower(), group)))}/{ref.name}"
+def spell(api_version: str, kind: str, name: str) -> str:
+    """A spelling that both kubectl and the plugin accept."""
+    group = group_of(api_version)
+    return f"{_SHORT_BY_KIND.get((group, kind)) or f'{kind.lower()}.{group}'.rstrip('.')}/{name}"
 
 
-def command(verb: str, ref: Ref, flags: str = "") -> str:
-    namespace = f" -n {ref.namespace}" if ref.namespace else ""
-    return f"kubectl deletionguard {verb} {shlex.quote(spelled(ref))}{namespace} {flags}".rstrip()
+def command_line(verb: str, spelled: str, namespace: str | None, *more: str) -> str:
+    """One to copy."""
+    where = ["-n", namespace] if namespace else []
+    return shlex.join(["kubectl", "deletionguard", verb, spelled, *where, *more]).replace(" ...", ' "..."')
+
+
+def command(verb: str, ref: Ref, *more: str) -> str:
+    return command_line(verb, spell(ref.api_version, ref.kind, ref.name), ref.namespace, *more)
 
 
 def some(items: Iterable[str], most: int = 5) -> str:
@@ -75,7 +78,7 @@ def summary(record: Record) -> str:
 
 def _next_step(record: Record, result: GateResult) -> str:
     target = record.spec.target
-    override = command("override", target, '--reason "..."')
+    override = command("override", target, "--reason", "...")
     if result.type == "approval" or result.reason == "ApprovalsInside":
         return (
             f"Next, someone other than {record.spec.request.by.username} runs: {command('approve', target)}"

@@ -8,6 +8,7 @@ import asyncio
 from deletionguard.api import names
 from deletionguard.api import resources as r
 from deletionguard.api.resources import Obj, Resource
+from deletionguard.decide import messages
 from deletionguard.kube import discovery
 from deletionguard.kube.client import ApiError, Client
 from deletionguard.plugin import objects, release, words
@@ -42,7 +43,7 @@ async def _survey(client: Client, kinds: list[Resource]) -> release.Search:
     """What still carries our finalizers, unless something forbids the uninstall."""
     if guards := [*await _guards(client, r.GUARD), *await _guards(client, r.CLUSTER_GUARD)]:
         raise Problem(
-            f"not uninstalling, because guards exist: {words.some(guards, _SHOWN)}. "
+            f"not uninstalling, because guards exist: {messages.some(guards, _SHOWN)}. "
             "Their targets would lose all protection. Delete the guards, then uninstall again"
         )
     found = await release.search(client, None, kinds)
@@ -53,7 +54,7 @@ async def _survey(client: Client, kinds: list[Resource]) -> release.Search:
     ]
     if held:
         raise Problem(
-            f"not uninstalling, because deletions are held: {words.some(held, _SHOWN)}. "
+            f"not uninstalling, because deletions are held: {messages.some(held, _SHOWN)}. "
             "Their data may not be saved yet. See `deletionguard status -A`; "
             "let them finish or `deletionguard release` them, then uninstall again"
         )

@@ -1,6 +1,5 @@
 """Objects as people name them to kubectl: `pvc/data`, `pvc data`, `statefulsets.apps/pg`."""
 
-import shlex
 from collections.abc import Awaitable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -18,34 +17,20 @@ from deletionguard.api.resources import (
     VOLUME,
     Obj,
     Resource,
-    group_of,
 )
+from deletionguard.decide.messages import SHORT_NAMES, command_line, spell
 from deletionguard.kube import discovery
 from deletionguard.kube.client import ApiError, Client
 from deletionguard.plugin.errors import Code, Problem
 
 T = TypeVar("T")
-_SHORT = {CLAIM: "pvc", VOLUME: "pv", CRD: "crd"}
 # The commonest spellings, which then cost no discovery.
 _BY_SHORT_NAME = {"ns": NAMESPACE, "namespace": NAMESPACE, "sts": STATEFUL_SET, "cm": CONFIG_MAP, "dg": GUARD}
-_BY_SHORT_NAME |= {short: each for each, short in _SHORT.items()}
-_SHORT_BY_KIND = {(each.group, each.kind): short for each, short in _SHORT.items()}
-
-
-def spell(api_version: str, kind: str, name: str) -> str:
-    """A spelling that both kubectl and this plugin accept."""
-    group = group_of(api_version)
-    return f"{_SHORT_BY_KIND.get((group, kind)) or f'{kind.lower()}.{group}'.rstrip('.')}/{name}"
+_BY_SHORT_NAME |= {short: each for each, short in SHORT_NAMES.items()}
 
 
 def spell_ref(ref: Ref) -> str:
     return spell(ref.api_version, ref.kind, ref.name)
-
-
-def command(verb: str, spelled: str, namespace: str | None, *more: str) -> str:
-    """A command line to copy."""
-    where = ["-n", namespace] if namespace else []
-    return shlex.join(["kubectl", "deletionguard", verb, spelled, *where, *more]).replace(" ...", ' "..."')
 
 
 @dataclass(frozen=True)
@@ -74,7 +59,7 @@ class Target:
         return (ref.group_kind, ref.namespace, ref.name) == (kind, self.namespace, self.name)
 
     def command(self, verb: str, *more: str) -> str:
-        return command(verb, str(self), self.namespace, *more)
+        return command_line(verb, str(self), self.namespace, *more)
 
     async def get(self, client: Client) -> Obj | None:
         # A claim's spec says where its data is. Of anything else, a Secret say, metadata is enough.

@@ -1,7 +1,9 @@
 """`purge`: erases what was saved of an object or a namespace."""
 
 from deletionguard.api.record import Record
-from deletionguard.api.resources import CLAIM, NAMESPACE, Obj
+from deletionguard.api.resources import Obj
+from deletionguard.decide import messages
+from deletionguard.decide.purge import reaches
 from deletionguard.plugin import actions, objects, words
 from deletionguard.plugin.errors import Code, Problem
 from deletionguard.plugin.objects import Target
@@ -14,20 +16,6 @@ def _holds_anything(record: Record) -> bool:
     return record.holds_data or record.status.manifest is not None
 
 
-def _is_reached(record: Record, target: Target, uid: str | None) -> bool:
-    """As the operator decides it. A workload brings its claims; a claim, a snapshot taken of it alone."""
-    own = record.spec.target
-    if target.resource == NAMESPACE:
-        return uid in (None, record.spec.namespace_uid)
-    if target.resource == CLAIM and own.group_kind != CLAIM.group_kind:
-        claims = [each.claim for each in record.status.snapshots]
-        return bool(claims) and all(each.name == target.name and uid in (None, each.uid) for each in claims)
-    return any(
-        (each.group_kind, each.name) == (target.resource.group_kind, target.name) and uid in (None, each.uid)
-        for each in (own, *record.spec.workloads)
-    )
-
-
 def _describe(record: Record) -> str:
     what = words.saved(record) or (["data"] if record.holds_data else [])
     what += ["manifest"] if record.status.manifest else []
@@ -38,13 +26,14 @@ def _describe(record: Record) -> str:
 async def purge(
     records: Records, target: Target, uid: str | None, reason: str | None, waiter: Waiter, yes: bool
 ) -> Obj:
-    reached = [each for each in await records.ever_in(target.home) if _is_reached(each, target, uid)]
+    known = await records.ever_in(target.home)
+    reached = [each for each in known if reaches(each, target.resource.group_kind, target.name, uid)]
     if not reached:
         raise await records.missing(
             f"there is no record of {target.located}{f' with uid {uid}' if uid else ''}"
         )
     if saving := [str(each.spec.target) for each in reached if each.status.phase == "Saving"]:
-        raise Problem(f"{words.some(saving)} is still being saved: purge when it has gone", Code.WAITING)
+        raise Problem(f"{messages.some(saving)} is still being saved: purge when it has gone", Code.WAITING)
     holding = [each for each in reached if _holds_anything(each)]
     if not holding:
         message = "nothing of it is saved any more"

@@ -1,6 +1,7 @@
 """What a `release` takes in, and what the user is told before and after it."""
 
 from deletionguard.api.resources import ACTION, CLAIM, CRD, NAMESPACE, VOLUME, Obj, Resource
+from deletionguard.decide import messages
 from deletionguard.kube.client import Client
 from deletionguard.plugin import objects, release, words
 from deletionguard.plugin.delete import present
@@ -142,7 +143,7 @@ def show(outcome: Outcome) -> None:
 
 def complain(outcome: Outcome) -> None:
     if outcome.unread:
-        kinds = words.some(sorted(outcome.unread), 5)
+        kinds = messages.some(sorted(outcome.unread), 5)
         warn(f"{words.count(len(outcome.unread), 'kind')} could not be listed and may still be held: {kinds}")
     for name, why in outcome.failed.items():
         note(f"{name} was not released: {why}", "bad")

@@ -10,6 +10,7 @@ from datetime import datetime
 
 from deletionguard.api.action import RestoreOptions
 from deletionguard.api.resources import CLAIM, NAMESPACE, Obj
+from deletionguard.decide import messages
 from deletionguard.kube.client import Client
 from deletionguard.plugin import actions, make_way, objects, saves, words
 from deletionguard.plugin.actions import Submitted
@@ -93,7 +94,7 @@ async def _nothing_saved(records: Records, request: Request) -> Problem:
             Code.NOT_FOUND,
         )
     which = (f" with uid {request.uid}" if request.uid else "") + (" since then" if request.since else "")
-    history = objects.command("history", str(target), target.namespace)
+    history = messages.command_line("history", str(target), target.namespace)
     return await records.missing(f"no data of {target.located}{which} is saved (see `{history}`)")
 
 
@@ -103,7 +104,7 @@ async def _choose(records: Records, request: Request) -> list[Save]:
     if not chosen:
         raise await _nothing_saved(records, request)
     if request.name and len(chosen) > 1:
-        claims = words.some([each.name for each in chosen])
+        claims = messages.some([each.name for each in chosen])
         raise Problem(f"--as names one claim, but {request.target} has several: {claims}", Code.USAGE)
     if not request.uid:
         _mention([each for each in found if each not in chosen and each.has_data])

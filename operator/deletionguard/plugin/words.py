@@ -1,6 +1,5 @@
 """Times, sizes and records, in words."""
 
-from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from deletionguard.api import duration
@@ -34,11 +33,6 @@ def moment(text: str) -> datetime:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def some(items: Sequence[str], limit: int = 10) -> str:
-    more = f" and {len(items) - limit} more" if len(items) > limit else ""
-    return ", ".join(items[:limit]) + more
 
 
 def gate_name(gate: GateResult) -> str:
