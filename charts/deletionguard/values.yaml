@@ -12,7 +12,7 @@ replicas: 2
 
 # The longest that any guard may keep saved data.
 maxKeepFor: 90d
-# How many snapshot and gate Jobs run at once. The rest queue.
+# How many Jobs run at once, in the vault and in each namespace. The rest queue.
 maxConcurrentJobs: 8
 logLevel: info
 # Appended to `deletionguard run`.

@@ -107,6 +107,23 @@ def test_a_missing_snapshot_class_degrades_and_a_commit_mends_it(argo, kube, git
     assert shop.saved_snapshots(kube, claim) == [(True, "Ready")]
 
 
+@pytest.mark.standin
+def test_a_snapshot_that_fails_after_the_prune_is_mended_by_a_commit(argo, kube, git, ns):
+    failing = kube.create(build.snapshot_class(error="the array is full"))["metadata"]["name"]
+    guard, *targets = shop.manifests(ns, failing)
+    guard["spec"]["gates"][0]["timeout"] = "1s"
+    application, claim, _ = deploy(argo, git, ns, guard, *targets)
+
+    git.commit(guard)
+    argo.refresh(application)
+    kube.record(claim, "Saving")
+    kube.until(application, lambda it: it["status"]["health"]["status"] == "Degraded")
+
+    git.commit(shop.manifests(ns)[0])
+    argo.settled(application, git)
+    assert (True, "Ready") in shop.saved_snapshots(kube, claim)
+
+
 def test_a_refused_prune_is_retried_until_it_is_approved(argo, kube, git, ns):
     guard, workload, claim = shop.manifests(ns)
     guard["spec"]["gates"].append({"name": "second-person", "approval": {}})

@@ -53,6 +53,10 @@ spec:
           ports:
             - {name: webhook, containerPort: 9443}
             - {name: metrics, containerPort: 8080}
+          # Keeps answering the webhooks until every API server has learned that this pod is going.
+          lifecycle:
+            preStop:
+              sleep: {seconds: 3}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 1
