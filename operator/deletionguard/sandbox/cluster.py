@@ -174,7 +174,11 @@ class Sandbox(Layout):
     def operator_pods(self) -> list[Obj]:
         pods = self.read("pods", "-n", NAMESPACE).get("items", [])
         owners = [(pod, owner) for pod in pods for owner in pod["metadata"].get("ownerReferences", ())]
-        return [pod for pod, owner in owners if owner["name"].rpartition("-")[0] == OPERATOR]
+        return [
+            pod
+            for pod, owner in owners
+            if owner["kind"] == "ReplicaSet" and owner["name"].rpartition("-")[0] == OPERATOR
+        ]
 
     def await_operator(self, replicas: int) -> None:
         def settled() -> bool:
