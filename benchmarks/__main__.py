@@ -13,7 +13,11 @@ from deletionguard.sandbox.servers import UNTHROTTLED
 
 GROUPS = {
     "1k": lambda r: objects.protect(r, 1_000),
-    "10k": lambda r: (objects.protect(r, 10_000), objects.plain_kopf(r, 10_000)),
+    "10k": lambda r: (
+        objects.protect(r, 10_000),
+        objects.admission_alone(r, 10_000),
+        objects.plain_kopf(r, 10_000),
+    ),
     "100k": lambda r: objects.protect(r, 100_000),
     "latency": lambda r: (latency.unguarded(r), latency.guarded(r)),
     "claims": lambda r: (claims.one_at_a_time(r), claims.at_once(r, 20), claims.at_once(r, 200)),

@@ -1,11 +1,16 @@
 """Deleting guarded claims, beside a script that makes the same move and snapshot and nothing else."""
 
 import asyncio
+import contextlib
+import functools
+import itertools
 import statistics
+from collections import defaultdict
 
 from benchmarks.rig import await_true, create_all, each, row, timed
 from deletionguard.api import names
 from deletionguard.api.resources import CLAIM, SNAPSHOT, SNAPSHOT_CONTENT, VOLUME
+from deletionguard.kube.informer import Cache, key_of
 from tests.support import build
 
 HOLD = "example.com/floor"
@@ -21,48 +26,71 @@ def bound_claims(kube, count, finalizers=()):
     return ns, kube.list(CLAIM, ns)
 
 
-async def _until(client, resource, ns, name, test):
-    """By a watch, so that waiting costs the API server nothing."""
-    obj = await client.get(resource, ns, name)
-    while not test(obj):
-        version = obj["metadata"]["resourceVersion"]
-        async for event in client.watch(resource, ns, version, fields=f"metadata.name={name}"):
-            if event["type"] in ("MODIFIED", "DELETED"):
-                obj = event["object"] if event["type"] == "MODIFIED" else None
-                if test(obj):
-                    break
-    return obj
+class Watched:
+    """One watch for each kind, shared by all who wait, so that waiting costs the API server nothing."""
+
+    def __init__(self, client, *resources):
+        self._changed = defaultdict(asyncio.Event)
+        self._caches = {each: Cache(client, each, self._wake) for each in resources}
+
+    def _wake(self, obj):
+        self._changed[key_of(obj)].set()
+
+    async def start(self):
+        self._tasks = [asyncio.create_task(each.informer.run()) for each in self._caches.values()]
+        for cache in self._caches.values():
+            await cache.informer.listed.wait()
+
+    async def stop(self):
+        for task in self._tasks:
+            task.cancel()
+
+    async def until(self, resource, ns, name, test):
+        while not test(obj := self._caches[resource].get(ns, name) or {}):
+            self._changed[ns, name].clear()
+            await self._changed[ns, name].wait()
+        return obj
 
 
-async def by_script(client, claim, vault):
+def _is_bound(claim):
+    return claim.get("status", {}).get("phase") == "Bound"
+
+
+async def by_script(client, watched, claim, vault):
     ns, name, volume = claim["metadata"]["namespace"], claim["metadata"]["name"], claim["spec"]["volumeName"]
     await client.delete(CLAIM, ns, name)
-    await _until(client, CLAIM, ns, name, lambda it: it["metadata"]["finalizers"] == [HOLD])
+    await watched.until(CLAIM, ns, name, lambda it: it["metadata"]["finalizers"] == [HOLD])
     moved = await client.create(CLAIM, build.claim(vault, name, volumeName=volume))
     ref = {"namespace": vault, "name": name, "uid": moved["metadata"]["uid"]}
-    await client.patch(
-        VOLUME, None, volume, {"spec": {"persistentVolumeReclaimPolicy": "Retain", "claimRef": ref}}
-    )
-    for touch in range(1000):
+    await client.patch(VOLUME, None, volume, {"spec": {"persistentVolumeReclaimPolicy": "Retain", "claimRef": ref}})
+    for touch in itertools.count():
         await client.patch(CLAIM, vault, name, {"metadata": {"annotations": {"touched": str(touch)}}})
-        try:
-            await asyncio.wait_for(
-                _until(client, CLAIM, vault, name, lambda it: it["status"]["phase"] == "Bound"), 1
-            )
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(watched.until(CLAIM, vault, name, _is_bound), 2**touch)
             break
-        except TimeoutError:
-            continue
     await client.create(SNAPSHOT, build.snapshot(vault, name, of=name, snapshot_class="csi-snapclass"))
-    ready = await _until(client, SNAPSHOT, vault, name, lambda it: it.get("status", {}).get("readyToUse"))
+    ready = await watched.until(SNAPSHOT, vault, name, lambda it: it.get("status", {}).get("readyToUse"))
     content = ready["status"]["boundVolumeSnapshotContentName"]
     await client.patch(SNAPSHOT_CONTENT, None, content, {"spec": {"deletionPolicy": "Retain"}})
     await client.patch(CLAIM, ns, name, {"metadata": {"finalizers": None}})
 
 
-async def by_operator(client, claim):
+async def by_operator(client, watched, claim):
     ns, name = claim["metadata"]["namespace"], claim["metadata"]["name"]
     await client.delete(CLAIM, ns, name)
-    await _until(client, CLAIM, ns, name, lambda it: it is None)
+    await watched.until(CLAIM, ns, name, lambda it: not it)
+
+
+def _deleter(kube, claims, delete, *kinds):
+    def run(clients):
+        watched = Watched(kube.client, *kinds)
+        kube.run(watched.start())
+        try:
+            return each(kube, claims, lambda client, claim: delete(client, watched, claim), clients)
+        finally:
+            kube.run(watched.stop())
+
+    return run
 
 
 def prepare(rig, count):
@@ -71,14 +99,8 @@ def prepare(rig, count):
     vault, (_, theirs) = bare.namespace(), bound_claims(bare, count, [HOLD])
     ns, ours = bound_claims(kube, count)
     kube.protect(ns, build.selecting(), count=count)
-
-    def operator(clients):
-        return each(kube, ours, by_operator, clients)
-
-    def script(clients):
-        return each(bare, theirs, lambda client, claim: by_script(client, claim, vault), clients)
-
-    return operator, script
+    script = functools.partial(by_script, vault=vault)
+    return _deleter(kube, ours, by_operator, CLAIM), _deleter(bare, theirs, script, CLAIM, SNAPSHOT)
 
 
 def _retained(rig):

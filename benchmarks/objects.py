@@ -1,6 +1,8 @@
 """Protecting many objects, memory, and idling."""
 
+import os
 import re
+import signal
 import time
 from collections import Counter
 from pathlib import Path
@@ -10,7 +12,7 @@ from deletionguard.api.resources import CONFIG_MAP, GUARD
 from tests.support import build
 
 EVERY = build.selecting("ConfigMap", bench="yes")
-IDLE_SECONDS = 120
+IDLE_SECONDS = 125  # Long enough for every watch to be renewed.
 
 
 def config_maps(kube, count):
@@ -25,12 +27,14 @@ def all_held(kube, ns):
     return all(obj["metadata"].get("finalizers") for obj in listed)
 
 
-def protect(rig, count):
-    bare, kube = rig.bare.kube, rig.product.kube
-    ns, names = config_maps(bare, count)
+def patch_all(kube, count):
+    ns, names = config_maps(kube, count)
     patch = {"metadata": {"finalizers": ["example.com/floor"]}}
-    floor = timed(lambda: each(bare, names, lambda client, name: client.patch(CONFIG_MAP, ns, name, patch)))
+    return timed(lambda: each(kube, names, lambda client, name: client.patch(CONFIG_MAP, ns, name, patch)))
 
+
+def protect(rig, count):
+    kube, floor = rig.product.kube, patch_all(rig.bare.kube, count)
     ns, _ = config_maps(kube, count)
 
     def guard_them():
@@ -40,6 +44,15 @@ def protect(rig, count):
     row(f"Protect {count:,} objects; floor: 32 concurrent patches", timed(guard_them), floor)
     assert all_held(kube, ns)
     row(f"Operator's peak memory at {count:,} objects", peak_mib(rig.pid), unit="MiB")
+
+
+def admission_alone(rig, count):
+    """Ends the operator, to show what the API server spends on our policies' and webhooks' conditions."""
+    os.kill(rig.pid, signal.SIGKILL)
+    row(
+        "The floor's patches in the cluster that has the chart, with no operator",
+        patch_all(rig.product.kube, count),
+    )
 
 
 def plain_kopf(rig, count):
