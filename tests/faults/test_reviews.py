@@ -103,3 +103,15 @@ def test_a_review_past_the_limit_is_refused_before_it_has_all_arrived(rig, opera
         connection.endheaders(b" " * (LARGEST_REVIEW + 1))
         assert connection.getresponse().status == 413
     assert operator.get("/readyz")[0] == 200
+
+
+def test_a_review_made_up_without_the_uid_learns_nothing_and_starts_nothing(rig, operator):
+    kube, ns = rig.kube, rig.kube.namespace()
+    guarded_map(kube, ns, delay("1s"))
+    namespace = kube.get(build.namespace(ns))
+    namespace["metadata"]["uid"] = "guessed"
+    with connect(kube, operator) as connection:
+        _, response = post(connection, "delete", json.dumps(review_of(kube, namespace)).encode())
+
+    assert response["status"]["message"] == f"There is no Namespace/{ns} of that UID."
+    assert ns not in str(kube.list("deletionrecords", "deletionguard-vault"))

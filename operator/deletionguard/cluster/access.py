@@ -1,10 +1,11 @@
 """Everything that a decision may reach for, in one value."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from deletionguard.cluster.evaluator import Evaluator
 from deletionguard.cluster.kinds import Kinds
+from deletionguard.cluster.pace import Pace
 from deletionguard.cluster.records import Records
 from deletionguard.cluster.settings import Settings
 from deletionguard.cluster.view import View
@@ -19,6 +20,7 @@ class Cluster:
     view: View
     kinds: Kinds
     evaluator: Evaluator
+    pace: Pace = field(default_factory=Pace)
 
     @property
     def world(self) -> World:

@@ -44,7 +44,8 @@ class Records:
         obj = as_object(record)
         try:
             if record.version:
-                obj["metadata"]["resourceVersion"] = record.version
+                # Nobody applies a record, and tracking who wrote each field is much of a write's cost.
+                obj["metadata"] |= {"resourceVersion": record.version, "managedFields": [{}]}
                 stored = await self._client.replace(RECORD, obj)
             else:
                 stored = await self._client.create(RECORD, obj)

@@ -1,6 +1,6 @@
 """Reconciles one object's deletion: its gates, its release, and then what was saved of it."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from deletionguard.api.record import Attempt, Record
 from deletionguard.cluster.access import Cluster, clock
@@ -19,6 +19,7 @@ from deletionguard.vault.snapshot_jobs import SnapshotJobs
 class Deletions:
     def __init__(self, cluster: Cluster, finalizers: Finalizers, jobs: SnapshotJobs) -> None:
         self._cluster, self._finalizers, self._jobs = cluster, finalizers, jobs
+        self._unwritten: dict[str, datetime] = {}  # By UID: when a note of progress is due to be saved.
 
     async def reconcile(self, uid: str) -> float | None:
         cluster, now = self._cluster, clock()
@@ -75,9 +76,8 @@ class Deletions:
         if status.released_at:
             _fix_expiries(case, case.cluster.settings.keep(), None)
             if status.volume and status.volume.state == "Moving":
-                await volumes.park(
-                    case, status.volume
-                )  # A move that has begun is finished, whatever the guard says.
+                # A move that has begun is finished, whatever the guard says.
+                await volumes.park(case, status.volume)
             status.message = upkeep.outcome(record)
             await case.save()
             if node:
@@ -87,11 +87,27 @@ class Deletions:
             status.message = upkeep.outcome(record)
         elif status.phase in ("Expired", "Warned"):
             status.expires_at = status.expires_at or case.now + case.cluster.settings.keep()
+        if self._can_wait(case):
+            return
         await case.save()
         if status.expires_at and status.expires_at > case.now:
             case.look_again(status.expires_at)
         elif status.expires_at and not (record.holds_data or status.manifest or (node and node.deleting)):
             await case.cluster.records.delete(record)
+
+    def _can_wait(self, case: Case) -> bool:
+        """Most steps of a snapshot are over within a second, and are then never written."""
+        record, uid = case.record, case.record.spec.target.uid
+        stored, due = case.cluster.world.records.get(uid), self._unwritten.pop(uid, None)
+        if not stored or record == stored or record.status.phase != "Saving":
+            return False
+        progress = {"gates": stored.status.gates, "message": stored.status.message}
+        due = due or case.now + timedelta(seconds=1 + case.cluster.pace.seconds)
+        if case.now >= due or record.status.model_copy(update=progress) != stored.status:
+            return False
+        self._unwritten[uid] = due
+        case.look_again(due)
+        return True
 
 
 async def ask_inside(run: Run, inner: list[Record]) -> None:
@@ -104,8 +120,10 @@ async def ask_inside(run: Run, inner: list[Record]) -> None:
 
 async def _finish(run: Run, holds: list[Hold]) -> None:
     """Of an object that is Terminating and held."""
-    status = run.record.status
+    if run.now - (run.node.deleting or run.now) < timedelta(minutes=10):  # One that is stuck is no load.
+        run.cluster.pace.count(run.node.uid)
     clear, _ = await assess(run)
+    status = run.record.status  # Only now: assessing may have opened a new request.
     if not status.manifest and holds:
         if not run.record.version:
             await run.save()  # Or nothing would ever erase the manifest.

@@ -10,6 +10,7 @@ from deletionguard.api.base import stamp
 from deletionguard.api.record import Ref
 from deletionguard.api.resources import EVENT, Obj
 from deletionguard.cluster.access import clock
+from deletionguard.cluster.pace import Pace
 from deletionguard.decide.messages import one_line
 from deletionguard.kube.client import ApiError, Client
 
@@ -21,8 +22,8 @@ _WARNINGS = (
 
 
 class Events:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client, pace: Pace) -> None:
+        self._client, self._pace = client, pace
         self._line: asyncio.Queue[Obj] = asyncio.Queue(maxsize=10_000)
         self._said: dict[str, None] = {}
 
@@ -54,3 +55,4 @@ class Events:
         while event := await self._line.get():
             with contextlib.suppress(ApiError):  # A Terminating namespace takes none.
                 await self._client.create(EVENT, event)
+            await asyncio.sleep(self._pace.seconds / 100)

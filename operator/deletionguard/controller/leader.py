@@ -50,12 +50,12 @@ class Leader:
         self.cluster, self._metrics, self._registration = cluster, metrics, registration
         self.objects: WorkQueue[str] = WorkQueue(self._protect, _failed, self._settled)
         self._work: WorkQueue[tuple[str, ...]] = WorkQueue(self._do, _failed)
-        self._events = Events(client)
+        self._events = Events(client, cluster.pace)
         self._snapshots = Cache(client, SNAPSHOT, self._storage_changed, labels=names.RECORD_LABEL)
         self._contents = Cache(client, SNAPSHOT_CONTENT, self._storage_changed, labels=names.RECORD_LABEL)
         jobs = Cache(client, JOB, self._job_changed, labels=f"{names.ROLE_LABEL} in (snapshot,gate)")
-        self._jobs = SnapshotJobs(cluster, jobs, lambda: self.soon("dispatch"))
-        self._copies = Copies(cluster, lambda name: self.soon("copy", name, after=0.05))
+        self._jobs = SnapshotJobs(cluster, jobs, self._snapshots, lambda: self.soon("dispatch"))
+        self._copies = Copies(cluster, lambda name: self.later("copy", name))
         self.finalizers = Finalizers(cluster, self._events)
         self.actions = Actions(cluster, self._copies, metrics)
         self._guards = Guards(cluster, self.finalizers, metrics, self._is_settling)
@@ -99,8 +99,20 @@ class Leader:
     def soon(self, *key: str, after: float = 0) -> None:
         self._work.add_after(key, after) if after else self._work.add(key)
 
+    def later(self, *key: str) -> None:
+        self.soon(*key, after=self.cluster.pace.seconds)
+
+    def revisit(self, uid: str) -> None:
+        """A deletion. Once the object has been let go, only a restore or a purge is waited for."""
+        record = self.cluster.world.records.get(uid)
+        status = record.status if record else None
+        settled = (
+            status and status.released_at and not (status.purged or any(e.active for e in status.restores))
+        )
+        (self.later if settled else self.soon)("deletion", uid)
+
     def recount(self, key: GuardKey) -> None:
-        self.soon("guard", *key, after=self._guards.pause(key))
+        self.soon("guard", *key, after=max(self._guards.pause(key), self.cluster.pace.seconds / 4))
 
     def register(self) -> None:
         self._registered = False
@@ -113,7 +125,7 @@ class Leader:
 
     def record_changed(self, name: str | None) -> None:
         if record := self.cluster.world.records_by_name.get(name or ""):
-            self.soon("deletion", record.spec.target.uid)
+            self.revisit(record.spec.target.uid)
         elif name:
             self.soon("adopt", name)
 
@@ -208,7 +220,7 @@ class Leader:
     def _storage_changed(self, obj: Obj) -> None:
         self.record_changed(obj["metadata"].get("labels", {}).get(names.RECORD_LABEL))
         if obj["metadata"].get("namespace"):
-            self.soon("stray", *key_of(obj), after=1)
+            self.later("stray", *key_of(obj))
 
     async def _reclaim_stray(self, namespace: str, name: str) -> None:
         if snapshot := self._snapshots.get(namespace, name):

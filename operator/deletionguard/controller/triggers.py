@@ -28,7 +28,7 @@ class Triggers(Listener):
         if new or node.uid in leader.finalizers.troubles:
             leader.objects.add(node.uid)
         if node.uid in self._world.records or (node.deleting and node.held):
-            leader.soon("deletion", node.uid)
+            leader.revisit(node.uid)
         self._guards_of(old, new)
         relinked = (
             not old or not new or (old.labels, old.owners, old.facts) != (new.labels, new.owners, new.facts)
@@ -72,7 +72,7 @@ class Triggers(Listener):
             self._leader.objects.add(claim.uid)
             self._guards_of(claim, claim)
             if claim.uid in self._world.records:
-                self._leader.soon("deletion", claim.uid)
+                self._leader.revisit(claim.uid)
             if claim.held:
                 self._containers_of(None, claim)
 
@@ -114,8 +114,8 @@ class Triggers(Listener):
         record = new or old
         assert record
         world, leader, target = self._world, self._leader, record.spec.target
-        leader.soon("deletion", target.uid) if new else leader.soon("adopt", record.name)
-        leader.soon("copy", record.name, after=0.05)
+        leader.revisit(target.uid) if new else leader.soon("adopt", record.name)
+        leader.later("copy", record.name)
         leader.soon("saved", after=1)
         for key in leader.actions.following[record.name]:
             leader.soon("action", *key)

@@ -45,6 +45,8 @@ class Facts(NamedTuple):
     templates: tuple[str, ...] = ()  # A StatefulSet's claims, less the ordinal.
     finished: bool = False  # A pod that has ended.
     volume: str | None = None  # A claim's.
+    bound: bool = False
+    retained: bool = False  # A volume's policy is Retain.
     claim: tuple[str, str, str] | None = None  # A volume's claimRef: namespace, name, UID.
     driver: str | None = None
     spent: bool = False  # A volume whose claim has gone, and whose disk is being deleted.
@@ -130,11 +132,12 @@ def _facts(kind: GroupKind, obj: Obj) -> Facts:
         return _NO_FACTS
     spec, phase = obj.get("spec") or {}, (obj.get("status") or {}).get("phase")
     if kind == CLAIM.group_kind:
-        return Facts(volume=spec.get("volumeName"))
+        return Facts(volume=spec.get("volumeName"), bound=phase == "Bound")
     if kind == VOLUME.group_kind:
         ref = spec.get("claimRef")
         return Facts(
             claim=(ref.get("namespace", ""), ref.get("name", ""), ref.get("uid", "")) if ref else None,
+            retained=spec.get("persistentVolumeReclaimPolicy") == "Retain",
             driver=(spec.get("csi") or {}).get("driver"),
             spent=phase in ("Released", "Failed") and spec.get("persistentVolumeReclaimPolicy") == "Delete",
         )

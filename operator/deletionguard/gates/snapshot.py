@@ -142,7 +142,10 @@ async def _follow(run: Run, step: _Step, saved: SavedSnapshot) -> Verdict:
     if saved.state == "Ready":
         saved.expires_at = max(saved.expires_at or run.now, (saved.saved_at or run.now) + keep)
         return ready
-    snapshot = await run.client.get(SNAPSHOT, saved.namespace, saved.name)
+    assert run.jobs
+    snapshot = run.jobs.snapshots.get(saved.namespace, saved.name)  # Its content is always read afresh.
+    if snapshot is None and (job := run.jobs.job_for(saved.name)) and jobs.ending(job):
+        snapshot = await run.client.get(SNAPSHOT, saved.namespace, saved.name)
     if snapshot is None:
         return await _order(run, step, saved)
     if await snapshots.retain_if_ready(run, saved, snapshot, keep):

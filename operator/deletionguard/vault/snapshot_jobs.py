@@ -20,7 +20,7 @@ from deletionguard.vault import jobs
 
 SNAPSHOTS = "deletionguard.io/snapshots"  # record:snapshot,...
 _BATCH = 100
-_GATHER = 1.0  # While a Job has just started, later claims wait this long for company.
+_GATHER = 3.0  # After a Job has started, later claims wait at most this long for company.
 _DEADLINE = 300
 
 
@@ -40,8 +40,9 @@ def orders_of(job: Obj) -> list[tuple[str, str]]:
 
 
 class SnapshotJobs:
-    def __init__(self, cluster: Cluster, cache: Cache, wake: Callable[[], None]) -> None:
+    def __init__(self, cluster: Cluster, cache: Cache, snapshots: Cache, wake: Callable[[], None]) -> None:
         self.cache = cache  # Users' Jobs too.
+        self.snapshots = snapshots
         self.refusal: str | None = None  # Why the last Job could not be created.
         self._cluster, self._wake = cluster, wake
         self._orders: dict[str, Order] = {}
@@ -73,13 +74,14 @@ class SnapshotJobs:
     async def dispatch(self) -> float | None:
         """Returns the seconds after which it has more to do."""
         for order in list(self._orders.values()):
-            if self.state_of(order.record, order.name) != "Taking" or self.job_for(order.name):
+            made = self.snapshots.get(order.namespace, order.name) or self.job_for(order.name)
+            if made or self.state_of(order.record, order.name) != "Taking":
                 del self._orders[order.name]
         running = sum(not jobs.ending(job) for job in self._ours())
         if not self._orders or running >= self._cluster.settings.max_concurrent_jobs:
             return None
-        wait = self._last_start + _GATHER - time.monotonic()
-        if running and wait > 0 and len(self._orders) < _BATCH:
+        wait = self._last_start + min(_GATHER, self._cluster.pace.seconds) - time.monotonic()
+        if wait > 0 and len(self._orders) < _BATCH:
             return wait
         keep = next(iter(self._orders.values())).keep_jobs
         batch = [each for each in self._orders.values() if each.keep_jobs == keep][:_BATCH]

@@ -108,14 +108,22 @@ async def park(case: Case, saved: SavedVolume, *, take_back: bool = False) -> bo
     return False
 
 
+def is_seen_parked(case: Case, saved: SavedVolume) -> bool:
+    """By the watches, which saves reading both again at each step of a snapshot."""
+    graph = case.cluster.world.graph
+    claim = graph.get(CLAIM.group_kind, names.VAULT, case.record.name)
+    volume = graph.volume_of(claim) if claim and claim.facts.bound and not claim.deleting else None
+    return saved.state == "Parked" and volume is not None and volume.facts.retained
+
+
 async def hurry_binding(case: Case, claim: Obj) -> None:
     """The binder looks at an unchanged Pending claim only every 15 s, and may have seen a stale volume.
 
     Ever more rarely: the binder has one worker, and when that is behind, each touch adds to its queue.
     """
     age = case.now - datetime.fromisoformat(claim["metadata"]["creationTimestamp"])
-    doublings = max(0, int(age.total_seconds()) - 1).bit_length()
-    await touch(case, claim, f"{case.record.name}/{doublings}")
+    occasion = int(age.total_seconds()).bit_length() // 2  # At once, then after 2, 8, 32 s and so on.
+    await touch(case, claim, f"{case.record.name}/{occasion}")
     case.look_again(max(1.0, age.total_seconds() / 2))
 
 

@@ -19,6 +19,8 @@ async def judge(cluster: Cluster, review: Review) -> Answer:
     node = review.node(review.old_object) if review.old_object else None
     if not (node and node.name and node.uid):
         return Answer("The request does not say which object it deletes.")
+    if not await _exists(cluster, node):
+        return Answer(f"There is no {node.ref} of that UID.")
     if what := cluster.world.own_contents(node):
         return Answer(_own_refusal(cluster, node, what))
     for tries_left in reversed(range(_TRIES)):
@@ -28,6 +30,15 @@ async def judge(cluster: Cluster, review: Review) -> Answer:
             if not error.conflict or not tries_left:
                 return Answer(f"{node.ref} is guarded and was not deleted: {error}. Try again.")
     raise AssertionError("unreachable")
+
+
+async def _exists(cluster: Cluster, node: Node) -> bool:
+    """Any pod can call a webhook. Knowing the UID shows that the caller may at least read the object."""
+    known = cluster.world.graph.get(node.group_kind, node.namespace, node.name)
+    if known and known.uid == node.uid:
+        return True
+    live = await cluster.client.get(node.resource, node.namespace, node.name, metadata_only=True)
+    return live is not None and live["metadata"]["uid"] == node.uid
 
 
 def _own_refusal(cluster: Cluster, node: Node, what: str) -> str:
@@ -92,7 +103,7 @@ async def warn(cluster: Cluster, review: Review) -> Answer:
     """For guards in mode Warn. It refuses nothing."""
     node, now = review.node(review.old_object or {}), clock()
     guards = [(key, spec) for key, spec in cluster.world.naming(node) if spec.mode == "Warn"]
-    if not guards or node.deleting:
+    if not guards or node.deleting or not await _exists(cluster, node):
         return Answer()
     labels = messages.some(f'"{key.label}"' for key, _ in guards)
     message = (
