@@ -107,11 +107,10 @@ def test_a_review_past_the_limit_is_refused_before_it_has_all_arrived(rig, opera
 
 def test_a_review_made_up_without_the_uid_learns_nothing_and_starts_nothing(rig, operator):
     kube, ns = rig.kube, rig.kube.namespace()
-    guarded_map(kube, ns, delay("1s"))
-    namespace = kube.get(build.namespace(ns))
-    namespace["metadata"]["uid"] = "guessed"
+    review = review_of(kube, guarded_map(kube, ns, delay("1s"))[0])
+    review["request"]["oldObject"]["metadata"]["uid"] = "guessed"
     with connect(kube, operator) as connection:
-        _, response = post(connection, "delete", json.dumps(review_of(kube, namespace)).encode())
+        _, response = post(connection, "delete", json.dumps(review).encode())
 
-    assert response["status"]["message"] == f"There is no Namespace/{ns} of that UID."
+    assert response["status"]["message"] == "There is no ConfigMap/settings of that UID."
     assert ns not in str(kube.list("deletionrecords", "deletionguard-vault"))

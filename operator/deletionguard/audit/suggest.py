@@ -95,14 +95,19 @@ _Dumper.add_representer(str, _represent_text)
 def as_yaml(report: Report) -> str:
     documents = []
     for target, guard in guards(report):
-        comment = _rbac_comment(report.inventory, target) if objects.is_custom(target.key.group) else ""
+        comment = _rbac_comment(report.inventory, target)
         documents.append("---\n" + comment + yaml.dump(guard, Dumper=_Dumper, sort_keys=False))
     return "".join(documents)
 
 
 def _rbac_comment(inventory: Inventory, target: Item) -> str:
-    plural = _plural(inventory, target) or f"<the plural of {target.key.kind}>"
-    entry = ascii(f"{{apiGroups: [{target.key.group}], resources: [{plural}]}}")[1:-1]
+    if target.kind == objects.CRD:  # Its gate counts the instances.
+        plural, _, group = target.key.name.partition(".")
+    elif objects.is_custom(group := target.key.group):
+        plural = _plural(inventory, target) or f"<the plural of {target.key.kind}>"
+    else:
+        return ""
+    entry = ascii(f"{{apiGroups: [{group}], resources: [{plural}]}}")[1:-1]
     return f"# The operator needs rights on this kind. Add to the chart's extraKinds:\n#   - {entry}\n"
 
 

@@ -92,11 +92,8 @@ def _next_step(record: Record, result: GateResult) -> str:
     if result.state == "Failed":
         return f"It recovers when the cause is mended. To go on without it: {override}"
     if record.status.phase == "Saving":
-        return (
-            f"To keep it after all: {command('restore', target)}"
-            if record.status.volume
-            else "It goes by itself."
-        )
+        undo = f" To keep it instead: {command('restore', target)}" if target.kind == CLAIM.kind else ""
+        return f"It goes by itself after that.{undo}"
     return f"To wait and finish: {command('delete', target)} (to call it off: {command('cancel', target)})"
 
 

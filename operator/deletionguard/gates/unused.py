@@ -3,6 +3,8 @@
 from deletionguard.api.gates import UnusedGate
 from deletionguard.api.record import GateResult
 from deletionguard.api.resources import CLAIM, CRD, NAMESPACE, POD, GroupKind, Obj, Resource
+from deletionguard.cluster.access import Cluster
+from deletionguard.decide.guard_status import Problem
 from deletionguard.decide.messages import some
 from deletionguard.decide.node import Node
 from deletionguard.gates.base import GateKind, Run, Step, Verdict
@@ -18,6 +20,20 @@ class Unused(GateKind[UnusedGate]):
 
     def applies(self, kind: GroupKind, *, direct: bool) -> bool:
         return kind in (CRD.group_kind, NAMESPACE.group_kind, CLAIM.group_kind)
+
+    async def problem(self, cluster: Cluster, step: Step[UnusedGate]) -> Problem | None:
+        targets = (each for each in step.spec.targets if each.group_kind == CRD.group_kind)
+        crds = {node.name for each in targets for node in cluster.world.selected(step.key, step.spec, each)}
+        denied = []
+        for name in sorted(crds):
+            plural, _, group = name.partition(".")
+            if not await cluster.client.can("list", Resource(f"{group}/v1", "", plural)):
+                denied.append(name)
+        if denied:
+            return Problem(
+                "Forbidden", f"the operator may not list {some(denied)}. Grant it in the chart's extraKinds"
+            )
+        return None
 
     async def run(self, run: Run, step: Step[UnusedGate], result: GateResult) -> Verdict:
         run.look_again(10)
