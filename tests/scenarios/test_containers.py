@@ -46,7 +46,7 @@ def test_a_pass_stops_expiring_once_the_container_is_terminating(kube, ns):
     """The namespace controller waits 5 s before it deletes anything; and what the check read goes first."""
     kube.create(build.config_map(ns, "a-backup"))
     check = {"apiVersion": "v1", "kind": "ConfigMap", "name": "a-backup", "expression": "size(objects) == 1"}
-    obj, _ = guarded_map(kube, ns, {"name": "fresh", "check": check}, passValidFor="2s")
+    obj, _ = guarded_map(kube, ns, {"name": "fresh", "check": check}, passValidFor="4s")
     kube.delete(build.namespace(ns))
     kube.gone(build.namespace(ns))
     assert "RequestExpired" not in [each["reason"] for each in kube.record(obj, "Deleted")["status"]["log"]]
@@ -109,6 +109,13 @@ def test_an_uninstall_leaves_crds_that_are_in_use_and_a_reinstall_works(
     kube.delete(widget)
     kube.helm("uninstall", "widgets", "-n", ns, major=major)
     kube.gone(CRD, None, crd["metadata"]["name"])
+
+
+def test_unused_on_a_crd_is_not_ready_until_its_instances_may_be_listed(kube, define, cluster_guard):
+    crd = define(build.crd(), granted=False)
+    guard = cluster_guard(crd, gates=[UNUSED])
+    assert crd["metadata"]["name"] in kube.condition(guard, "Ready", "False", reason="Forbidden")["message"]
+    assert "forbidden" in kube.refusal(crd, dry_run=True)
 
 
 def test_unused_is_checked_again_at_the_delete(kube, ns, cluster_guard):

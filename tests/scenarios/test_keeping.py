@@ -30,16 +30,22 @@ def force_out(kube, obj):
 
 
 def test_expiry_leaks_no_disk_snapshot_or_manifest_and_no_edit_moves_it(sandbox, kube, ns):
-    claim, _, guard = deleted(kube, ns, build.SNAPSHOT_GATE, keepFor="2s")
+    claim, _ = kube.filled_claim(ns)
+    # While the claim is here so is its record, however soon all else expires.
+    kube.patch(claim, {"metadata": {"finalizers": ["kubernetes.io/pvc-protection", "example.com/test"]}})
+    guard = kube.protect(ns, claim, keepFor="2s")
+    kube.delete(claim)
     record = kube.record(claim, "Deleted")
     kube.patch(guard, {"spec": {"keepFor": "30d"}})
     status = record["status"]
+    kube.until(claim, lambda it: it["metadata"]["finalizers"] == ["example.com/test"])
+    kube.patch(claim, {"metadata": {"finalizers": None}})
 
     kube.gone(record)
     assert status["volume"]["handle"] not in sandbox.stored_volumes()
     assert status["snapshots"][0]["handle"] not in sandbox.stored_snapshots()
     assert not kube.get(VOLUME, None, status["volume"]["name"])
-    assert not kube.get(SECRET, names.VAULT, status["manifest"]["secrets"][0])
+    assert not kube.list(SECRET, names.VAULT, labels=f"{names.RECORD_LABEL}={record['metadata']['name']}")
     kube.gone(RECORD, ns, record["metadata"]["name"])
 
 

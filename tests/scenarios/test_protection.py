@@ -59,14 +59,21 @@ LEAVINGS = {
 
 
 @pytest.mark.parametrize("leave", LEAVINGS.values(), ids=LEAVINGS)
-def test_an_object_that_leaves_its_guard_lingers_on_the_old_terms_while_its_deletion_is_open(kube, ns, leave):
+def test_an_object_that_leaves_its_guard_lingers_on_the_old_terms(kube, ns, leave):
+    obj = kube.create(labelled(ns))
+    leave(kube, kube.protect(ns, MAPS, gates=[APPROVAL]), obj)
+    guarded_map(kube, ns, APPROVAL, name="later")  # Ready only after the leaving has been seen to.
+    assert "sign-off" in kube.refusal(obj, dry_run=True)
+
+
+@pytest.mark.parametrize("leave", LEAVINGS.values(), ids=LEAVINGS)
+def test_lingering_ends_but_not_while_a_deletion_is_open(kube, ns, leave):
     asked, left_alone = kube.create(labelled(ns, "asked")), kube.create(labelled(ns, "left-alone"))
-    guard = kube.protect(ns, MAPS, count=2, gates=[APPROVAL], lingerFor="2s")
+    guard = kube.protect(ns, MAPS, count=2, gates=[APPROVAL], lingerFor="1s")
     kube.refusal(asked)
     leave(kube, guard, asked)
     if kube.get(guard):
         leave(kube, guard, left_alone)
-    assert "sign-off" in kube.refusal(left_alone, dry_run=True)
 
     wait_for(lambda: not ours(kube, left_alone))
     assert "sign-off" in kube.refusal(asked)

@@ -1,0 +1,54 @@
+"""What a release has stored must open whole in every later one. Add a file to formats/; never edit one."""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from deletionguard.api import names
+from deletionguard.api.record import Record
+from deletionguard.decide.terms import Terms
+from deletionguard.vault import metadata
+
+
+@pytest.fixture(params=sorted(Path(__file__).with_name("formats").glob("*.json")), ids=lambda file: file.stem)
+def stored(request):
+    return json.loads(request.param.read_text())
+
+
+def contains(whole, part):
+    if isinstance(part, dict):
+        return all(key in whole and contains(whole[key], value) for key, value in part.items())
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(contains, whole, part))
+    return whole == part
+
+
+def test_terms_open_whole_under_the_same_name(stored):
+    terms = Terms.from_config_map(stored["terms"])
+    assert contains(terms.dump(), json.loads(stored["terms"]["data"]["terms.json"]))
+    assert (terms.claims["uid-claim"][0].labels, list(terms.left)) == ({"app": "db"}, ["uid-other"])
+    assert terms.key.config_map == stored["terms"]["metadata"]["name"]
+
+
+def test_a_record_opens_whole_and_its_passes_still_count(stored):
+    record = Record.parse(stored["record"])
+    assert contains(record.dump(), {part: stored["record"][part] for part in ("spec", "status")})
+    assert record.name == names.record_name(
+        record.spec.target.kind, record.spec.target.name, record.spec.target.uid
+    )
+    gates = Terms.from_config_map(stored["terms"]).spec.gates
+    assert [each.fingerprint() for each in gates] == [each.fingerprint for each in record.status.gates]
+
+
+def test_the_storage_alone_gives_back_what_was_saved(stored):
+    record = Record.parse(stored["record"])
+    rebuilt = metadata.rebuilt(
+        record.name, [metadata.read(stored[each]) for each in ("volume", "content")], datetime.now(UTC)
+    )
+    assert (rebuilt.spec, rebuilt.status.volume, rebuilt.status.snapshots) == (
+        record.spec,
+        record.status.volume,
+        record.status.snapshots,
+    )
