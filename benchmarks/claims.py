@@ -62,7 +62,9 @@ async def by_script(client, watched, claim, vault):
     await watched.until(CLAIM, ns, name, lambda it: it["metadata"]["finalizers"] == [HOLD])
     moved = await client.create(CLAIM, build.claim(vault, name, volumeName=volume))
     ref = {"namespace": vault, "name": name, "uid": moved["metadata"]["uid"]}
-    await client.patch(VOLUME, None, volume, {"spec": {"persistentVolumeReclaimPolicy": "Retain", "claimRef": ref}})
+    await client.patch(
+        VOLUME, None, volume, {"spec": {"persistentVolumeReclaimPolicy": "Retain", "claimRef": ref}}
+    )
     for touch in itertools.count():
         await client.patch(CLAIM, vault, name, {"metadata": {"annotations": {"touched": str(touch)}}})
         with contextlib.suppress(TimeoutError):

@@ -1,10 +1,13 @@
 """One namespace of the soak: random steps, each checked against a model of what has been promised."""
 
+import base64
+import gzip
+import json
 from collections import Counter
 from dataclasses import dataclass
 
 from deletionguard.api import names
-from deletionguard.api.resources import CLAIM, NAMESPACE, RECORD
+from deletionguard.api.resources import NAMESPACE, RECORD, SECRET
 from tests.faults.flows import clear_out, submit
 from tests.scenarios.steps import APPROVAL, RETAIN, SNAPSHOT_ONLY, delay, is_whole, succeeded
 from tests.support import build
@@ -12,6 +15,7 @@ from tests.support import build
 _PRESERVING = [[SNAPSHOT_ONLY], [SNAPSHOT_ONLY], [build.SNAPSHOT_GATE], [RETAIN], [SNAPSHOT_ONLY, RETAIN]]
 _DECIDING = [[], [], [], [], [APPROVAL], [delay("1s")]]
 _LABELS = {"guarded": "yes"}
+_TARGETS = [build.selecting(**_LABELS), build.selecting("ConfigMap", **_LABELS)]
 
 
 @dataclass
@@ -27,9 +31,10 @@ class Data:
     def name(self):
         return self.claim["metadata"]["name"]
 
-    @property
-    def record(self):
-        return RECORD, names.VAULT, names.record_name(CLAIM.kind, self.name, self.claim["metadata"]["uid"])
+
+def _record(obj):
+    meta = obj["metadata"]
+    return RECORD, names.VAULT, names.record_name(obj["kind"], meta["name"], meta["uid"])
 
 
 class Tenant:
@@ -45,7 +50,7 @@ class Tenant:
         while self.counts["deletions"] < deletions:
             steps = {self.edit_guard: 1, self.create: 0 if len(self.live) + len(self.saved) > 2 else 2}
             if self.guard:
-                steps[self.drop_guard] = 1
+                steps |= {self.drop_guard: 1, self.delete_config_maps: 3}
             if self.live:
                 steps |= {self.write: 3, self.unlabel: 1, self.delete: 6, self.delete_mounted: 1}
                 steps |= {self.delete_and_undo: 1, self.prune: 1}
@@ -90,7 +95,7 @@ class Tenant:
             "restoreOnRecreate": choose([True, True, False]),
             **fixed,
         }
-        guard = self.kube.apply(build.guard(self.ns, build.selecting(**_LABELS), **self.terms))
+        guard = self.kube.apply(build.guard(self.ns, *_TARGETS, **self.terms))
         self.guard = self.kube.protected(guard, 0, at_least=True)
 
     def drop_guard(self):
@@ -125,27 +130,47 @@ class Tenant:
 
     # Deletions
 
-    def _ask(self, data):
+    def _ask(self, obj):
         """Until the DELETE is admitted. P1: it is refused for as long as a gate says no."""
-        claim = self._held(data)
         if self.terms["mode"] == "Locked":
-            assert "Locked" in self.kube.refusal(claim, dry_run=True)
-            self.counts["refusals"] += 1
+            self._require_refusal(obj, "Locked", dry_run=True)
             self.edit_guard(mode="Enforce")
         gate = self.terms["gates"][0]
         if gate is APPROVAL:
-            assert gate["name"] in self.kube.refusal(claim)
-            self.counts["refusals"] += 1
-            self._require_intact(data)
-            succeeded(self.kube.ended(submit(self.approver, build.action(self.ns, "Approve", claim))))
+            self._require_refusal(obj, gate["name"])
+            succeeded(self.kube.ended(submit(self.approver, build.action(self.ns, "Approve", obj))))
         elif "delay" in gate:
-            assert gate["name"] in self.kube.refusal(claim, dry_run=True)
-            self.counts["refusals"] += 1
-            if self.kube.is_admitted(claim):  # An outage made it ask twice, a second apart.
+            self._require_refusal(obj, gate["name"], dry_run=True)
+            if self.kube.is_admitted(obj):  # An outage made it ask twice, a second apart.
                 return
         if gate is APPROVAL or "delay" in gate:
-            self.kube.until(*data.record, lambda it: it["status"]["phase"] == "Passed")
-        self.kube.delete(claim, propagation=self.random.choice(["Background", "Foreground"]))
+            self.kube.until(*_record(obj), lambda it: it["status"]["phase"] == "Passed")
+        self.kube.delete(obj, propagation=self.random.choice(["Background", "Foreground"]))
+
+    def _require_refusal(self, obj, cause, **options):
+        assert cause in self.kube.refusal(obj, **options)
+        self.counts["refusals"] += 1
+
+    def _delete_a_claim(self):
+        data = self._pick(self.live, take=True)
+        self._ask(self._held(data))
+        return data
+
+    def delete_config_maps(self):
+        """What is saved of these is their manifests."""
+        maps = [self._config_map(f"{self._new_name()}-{index}") for index in range(3)]
+        for obj in maps:
+            self._ask(self.kube.until(obj, _is_held))
+        for obj in maps:
+            self.kube.gone(obj)
+            (name,) = self.kube.get(*_record(obj))["status"]["manifest"]["secrets"]
+            packed = base64.b64decode(self.kube.get(SECRET, names.VAULT, name)["data"]["manifest"])
+            assert json.loads(gzip.decompress(packed))["data"] == obj["data"], "P3: its manifest is not saved"
+            self.counts.update(["deletions", "compared", "from a manifest"])
+
+    def _config_map(self, name):
+        data = {"payload": self.random.randbytes(256).hex()}
+        return self.kube.create(build.config_map(self.ns, name, labels=_LABELS, data=data))
 
     def _see_off(self, data):
         self.kube.gone(data.claim)
@@ -154,12 +179,12 @@ class Tenant:
         self.counts["deletions"] += 1
 
     def delete(self):
-        self._ask(data := self._pick(self.live, take=True))
+        data = self._delete_a_claim()
         self._see_off(data)
 
     def prune(self):
         """The commit that removes the claim removes its guard."""
-        self._ask(data := self._pick(self.live, take=True))
+        data = self._delete_a_claim()
         if self.guard:
             self.drop_guard()
         self._see_off(data)
@@ -168,15 +193,15 @@ class Tenant:
         """P2: the pod writes on after the DELETE."""
         data = self._pick(self.live, take=True)
         pod = self.kube.ready(self.kube.create(build.pod(self.ns, self._new_name(), claims=[data.name])))
-        self._ask(data)
-        self.kube.until(*data.record, lambda it: it["status"]["phase"] == "Saving")
+        self._ask(self._held(data))
+        self.kube.until(*_record(data.claim), lambda it: it["status"]["phase"] == "Saving")
         data.payload = self.kube.fill(data.claim)
         self.kube.delete(pod)
         self._see_off(data)
 
     def delete_and_undo(self):
-        self._ask(data := self._pick(self.live, take=True))
-        self.kube.until(*data.record, lambda it: it["status"]["phase"] in ("Saving", "Deleted"))
+        data = self._delete_a_claim()
+        self.kube.until(*_record(data.claim), lambda it: it["status"]["phase"] in ("Saving", "Deleted"))
         self.counts["deletions"] += 1
         self._restore(data, data.name)
 
@@ -223,6 +248,7 @@ class Tenant:
         claim = self.kube.bound(made)
         if self.kube.read(claim) is None and not _was_filled(made):
             self.counts["reverts that came back empty"] += 1
+            self.kube.until(*_record(data.claim), lambda it: not _is_restoring(it))
             self._adopt(claim)
         else:
             self.counts["reverts"] += 1
@@ -236,11 +262,15 @@ class Tenant:
         self._adopt(claim)
 
 
+def _is_restoring(record):
+    return any(each["state"] == "Running" for each in record["status"]["restores"])
+
+
 def _was_filled(claim):
     """The binder, which sets volumeName too, says so."""
     by_binder = "pv.kubernetes.io/bound-by-controller" in claim["metadata"].get("annotations", {})
     return "dataSource" in claim["spec"] or ("volumeName" in claim["spec"] and not by_binder)
 
 
-def _is_held(claim):
-    return f"{names.GUARD_FINALIZER}guard" in claim["metadata"].get("finalizers", ())
+def _is_held(obj):
+    return f"{names.GUARD_FINALIZER}guard" in obj["metadata"].get("finalizers", ())

@@ -1,12 +1,14 @@
 """Particular faults at particular moments."""
 
+import asyncio
+
 import pytest
 
 from deletionguard.api import names
 from deletionguard.api.resources import EVENT, RECORD, VOLUME
 from tests.faults import flows
 from tests.faults.proxy import Meddler, Reply
-from tests.scenarios.steps import RETAIN, restored, succeeded
+from tests.scenarios.steps import APPROVAL, RETAIN, restored, succeeded
 from tests.support import build, wait_for
 
 
@@ -111,3 +113,36 @@ def test_a_server_side_apply_can_drop_the_last_setting_of_a_gate_or_a_selector(r
     rig.kube.delete(guard)
     assert guard["spec"]["namespaceSelector"] == {}
     assert guard["spec"]["gates"][0]["snapshot"] == {"keepVolumeFor": "1h"}
+
+
+class Behind(Meddler):
+    """Holds back the watch of ConfigMaps until an action has been read twice."""
+
+    def __init__(self):
+        self._reads, self._caught_up = 0, asyncio.Event()
+
+    async def request(self, call, forward):
+        self._reads += (
+            call.method == "GET" and call.plural == "deletionactions" and "/namespaces/" in call.url.path
+        )
+        if self._reads > 1:
+            self._caught_up.set()
+        return await forward(call)
+
+    async def events(self, call):
+        if call.plural == "configmaps":
+            await self._caught_up.wait()
+
+
+def test_an_approval_waits_for_a_watch_that_is_behind(rig, operator, home):
+    kube, approver = rig.kube, rig.kube.as_user("approver", ["system:masters"])
+    kube.protect(home, build.selecting("ConfigMap", app="db"), gates=[APPROVAL], count=0)
+    wait_for(
+        lambda: kube.create(build.config_map(home, labels={"app": "db"}), dry_run=True)["metadata"][
+            "finalizers"
+        ]
+    )
+    operator.proxy.meddler = Behind()
+    obj = kube.create(build.config_map(home, labels={"app": "db"}))
+    kube.refusal(obj)
+    succeeded(approver.act("Approve", obj))

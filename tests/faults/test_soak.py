@@ -10,20 +10,20 @@ from random import Random
 import pytest
 
 from deletionguard.api import names
-from deletionguard.api.resources import ACTION, CLAIM, GUARD, RECORD
+from deletionguard.api.resources import ACTION, CLAIM, CONFIG_MAP, GUARD, RECORD
 from tests.faults.chaos import Chaos
 from tests.faults.tenant import Tenant
 
 SEED = os.environ.get("SEED") or "1"
 DELETIONS = int(os.environ.get("DELETIONS") or 1000)
-_AT_ONCE, _EACH = 25, 20
+_AT_ONCE, _EACH = 20, 25
 _KILL_EVERY, _OUTAGES = 30, 3  # Deletions between kills, on average; restarts of the API server.
 
 
 @pytest.mark.long
 def test_soak(rig):
     kube, tenants, began = rig.kube, [], time.monotonic()
-    kube.caches = {each: rig.follow(each) for each in (CLAIM, GUARD, RECORD, ACTION)}
+    kube.caches = {each: rig.follow(each) for each in (CLAIM, CONFIG_MAP, GUARD, RECORD, ACTION)}
     approver = kube.as_user("approver", ["system:masters"])
 
     def live(index):

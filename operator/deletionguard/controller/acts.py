@@ -15,6 +15,7 @@ from deletionguard.decide.node import Node
 from deletionguard.gates.approval import qualifies
 from deletionguard.gates.assess import assess
 from deletionguard.gates.base import Run
+from deletionguard.kube.client import ApiError
 
 
 class Refused(Exception):
@@ -60,12 +61,19 @@ def find_node(cluster: Cluster, order: Order) -> Node:
     target = order.spec.target
     kind = group_of(target.api_version), target.kind
     node = cluster.world.graph.get(kind, "" if order.is_namespace else order.home, target.name)
+    if not node and any(_is_open_for(order, each) for each in cluster.world.records.values()):
+        raise ApiError(409, f"the watch has not yet brought {target.kind}/{target.name}")
     if not node or node.home != order.home or target.uid not in (None, node.uid):
         where = f"namespace {order.home}" if order.home else "the cluster"
         raise Refused(
             f"{where} has no guarded {target.kind}/{target.name}" + (" of that UID" if target.uid else "")
         )
     return node
+
+
+def _is_open_for(order: Order, record: Record) -> bool:
+    ref, target = record.spec.target, order.spec.target
+    return record.is_open and (ref.namespace, ref.kind, ref.name) == (order.home, target.kind, target.name)
 
 
 async def _open_record(cluster: Cluster, order: Order, node: Node) -> Record:

@@ -129,6 +129,9 @@ class Triggers(Listener):
             volume := world.graph.get(VOLUME.group_kind, "", record.status.volume.name)
         ):
             leader.objects.add(volume.uid)
+        for restore in (each for each in record.status.restores if each.state == "Failed"):
+            if claim := world.graph.get(CLAIM.group_kind, restore.namespace, restore.name):
+                leader.objects.add(claim.uid)  # It may have to be told that it is empty.
         self._own_containers()
         if new:
             leader.announce(old, new)

@@ -134,6 +134,8 @@ def _why_not(saves: list[Record], entry: Restore) -> str:
         return f"claim {entry.claim} is still being saved, so it can only return as itself. {status.message}"
     if entry.as_snapshot and status.volume and status.volume.available:
         return f"claim {entry.claim} has a parked volume but no snapshot"
+    if status.volume and status.volume.available and not status.purged:
+        return f"another restore is using the volume of claim {entry.claim}. {status.message}"
     return f"the data of claim {entry.claim} is no longer saved. {status.message}"
 
 
