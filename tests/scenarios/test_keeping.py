@@ -216,3 +216,14 @@ def test_without_restore_on_recreate_an_event_points_to_restore(kube, ns):
     assert "another claim is named data" in steps.failed(kube.act("Restore", claim))
     assert kube.read(again) == newer
     assert kube.record(claim)["status"]["volume"]["state"] == "Parked"
+
+
+def test_an_older_save_is_not_passed_off_for_one_that_is_still_being_taken(kube, ns):
+    deleted(kube, ns, SNAPSHOT_ONLY)
+    claim, _ = kube.filled_claim(ns)
+    kube.ready(kube.create(build.pod(ns, "writer", claims=["data"])))
+    kube.delete(claim)
+    kube.record(claim, "Saving")
+
+    assert "still being saved" in steps.failed(kube.act("Restore", claim, restore={"name": "copy"}))
+    assert not kube.get(CLAIM, ns, "copy")

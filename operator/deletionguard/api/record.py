@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import Field
 
 from deletionguard.api.base import Free, Model, Person, Time
-from deletionguard.api.resources import Obj, group_of
+from deletionguard.api.resources import NAMESPACE, Obj, group_of
 
 Phase = Literal["Pending", "Passed", "Cancelled", "Expired", "Saving", "Deleted", "Warned"]
 OPEN_PHASES = ("Pending", "Passed", "Saving")
@@ -32,6 +32,11 @@ class Ref(Model):
     @property
     def group_kind(self) -> tuple[str, str]:
         return group_of(self.api_version), self.kind
+
+    @property
+    def home(self) -> str:
+        """The namespace whose owners it belongs to; for a Namespace, itself."""
+        return self.name if self.group_kind == NAMESPACE.group_kind else self.namespace or ""
 
     def __str__(self) -> str:
         return f"{self.kind}/{self.name}"

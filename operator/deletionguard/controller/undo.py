@@ -20,12 +20,7 @@ def _reachable(cluster: Cluster, order: Order) -> list[Record]:
     return [
         each
         for each in cluster.world.records.values()
-        if (
-            each.spec.target.name
-            if each.spec.target.group_kind == NAMESPACE.group_kind
-            else each.spec.target.namespace or ""
-        )
-        == order.home
+        if each.spec.target.home == order.home
         and (order.namespace == names.VAULT or (home and each.spec.namespace_uid == home.uid))
     ]
 
@@ -47,7 +42,7 @@ def _claim_uid(record: Record, name: str) -> str | None:
 
 
 async def restore(cluster: Cluster, order: Order) -> tuple[list[Record], str]:
-    target, options = order.spec.target, order.spec.restore or RestoreOptions()
+    target = order.spec.target
     if (group_of(target.api_version), target.kind) != CLAIM.group_kind:
         raise Refused(
             "a Restore names a PersistentVolumeClaim; `kubectl deletionguard restore` takes workloads too"
@@ -55,22 +50,7 @@ async def restore(cluster: Cluster, order: Order) -> tuple[list[Record], str]:
     reachable = _reachable(cluster, order)
     if mine := [each for each in reachable if any(entry.id == order.uid for entry in each.status.restores)]:
         return mine, ""
-    namespace = await cluster.client.get(
-        NAMESPACE, None, options.to_namespace or order.home or "-", metadata_only=True
-    )
-    if not namespace or namespace["metadata"]["name"] == names.VAULT:
-        raise Refused(
-            f"namespace {options.to_namespace or order.home} does not exist, or cannot be restored into"
-        )
-    entry = Restore(
-        id=order.uid,
-        claim=target.name,
-        namespace=namespace["metadata"]["name"],
-        namespace_uid=namespace["metadata"]["uid"],
-        name=options.name or target.name,
-        as_snapshot=options.as_snapshot,
-        at=order.now,
-    )
+    entry = await _entry(cluster, order)
     saves = [
         each
         for each in claims.latest(reachable)
@@ -80,16 +60,39 @@ async def restore(cluster: Cluster, order: Order) -> tuple[list[Record], str]:
         if earlier := await _repeated(cluster, record, entry):
             return [record], "" if earlier.active else f"Already restored: {earlier.message}"
         if _choose_source(record, entry):
-            draft = _draft(cluster, record)
-            draft.status.restores = [
-                *(each for each in draft.status.restores if each.state != "Failed"),
-                entry,
-            ]
-            order.note(
-                draft, "RestoreRequested", f"asked to restore {target.name} as {entry.namespace}/{entry.name}"
-            )
-            return [draft], ""
-    raise Refused(_why_not(saves, entry))
+            return [_with_entry(cluster, order, record, entry)], ""
+        if why := _why_not_now(record, entry):
+            raise Refused(why)  # Older data must not be passed off for this.
+    if saves:
+        raise Refused(f"the data of claim {entry.claim} is no longer saved. {saves[0].status.message}")
+    raise Refused(
+        f"nothing is saved of claim {entry.claim}. If its namespace was deleted and made again, "
+        f"restoring takes rights in {names.VAULT}"
+    )
+
+
+async def _entry(cluster: Cluster, order: Order) -> Restore:
+    options, claim = order.spec.restore or RestoreOptions(), order.spec.target.name
+    into = options.to_namespace or order.home
+    namespace = await cluster.client.get(NAMESPACE, None, into, metadata_only=True) if into else None
+    if not namespace or into == names.VAULT:
+        raise Refused(f"namespace {into} does not exist, or cannot be restored into")
+    return Restore(
+        id=order.uid,
+        claim=claim,
+        namespace=into,
+        namespace_uid=namespace["metadata"]["uid"],
+        name=options.name or claim,
+        as_snapshot=options.as_snapshot,
+        at=order.now,
+    )
+
+
+def _with_entry(cluster: Cluster, order: Order, record: Record, entry: Restore) -> Record:
+    draft = _draft(cluster, record)
+    draft.status.restores = [*(each for each in draft.status.restores if each.state != "Failed"), entry]
+    order.note(draft, "RestoreRequested", f"asked to restore {entry.claim} as {entry.namespace}/{entry.name}")
+    return draft
 
 
 async def _repeated(cluster: Cluster, record: Record, entry: Restore) -> Restore | None:
@@ -123,20 +126,16 @@ def _choose_source(record: Record, entry: Restore) -> bool:
     return snapshot is not None
 
 
-def _why_not(saves: list[Record], entry: Restore) -> str:
-    if not saves:
-        return (
-            f"nothing is saved of claim {entry.claim}. If its namespace was deleted and made again, "
-            f"restoring takes rights in {names.VAULT}"
-        )
-    status = saves[0].status
+def _why_not_now(record: Record, entry: Restore) -> str | None:
+    """Of a record that has the data, but cannot give it as asked."""
+    status, claim = record.status, entry.claim
     if status.phase == "Saving":
-        return f"claim {entry.claim} is still being saved, so it can only return as itself. {status.message}"
-    if entry.as_snapshot and status.volume and status.volume.available:
-        return f"claim {entry.claim} has a parked volume but no snapshot"
-    if status.volume and status.volume.available and not status.purged:
-        return f"another restore is using the volume of claim {entry.claim}. {status.message}"
-    return f"the data of claim {entry.claim} is no longer saved. {status.message}"
+        return f"claim {claim} is still being saved, so it can only return as itself. {status.message}"
+    if status.purged or not (status.volume and status.volume.available):
+        return None
+    if entry.as_snapshot:
+        return f"claim {claim} has a parked volume but no snapshot"
+    return f"another restore is using the volume of claim {claim}. {status.message}"
 
 
 def restore_progress(order: Order, records: list[Record]) -> Progress:
