@@ -89,8 +89,6 @@ def running(user, *arguments):
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
-            # A shell that starts the tests in the background has them ignore Ctrl-C.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         try:
             yield Running(process, output)
