@@ -7,7 +7,7 @@ import argparse
 import os
 from pathlib import Path
 
-from benchmarks import claims, latency, objects
+from benchmarks import claims, failover, latency, objects
 from benchmarks.rig import rig
 from deletionguard.sandbox.servers import UNTHROTTLED
 
@@ -23,6 +23,7 @@ GROUPS = {
     "claims": lambda r: (claims.one_at_a_time(r), claims.at_once(r, 20), claims.at_once(r, 200)),
     "100-guards": lambda r: objects.guards(r, 100),
     "idle": lambda r: (objects.guards(r, 1_000), objects.idle(r)),
+    "failover": failover.leader_killed,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)
