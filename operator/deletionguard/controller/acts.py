@@ -73,7 +73,7 @@ def find_node(cluster: Cluster, order: Order) -> Node:
 
 def _is_open_for(order: Order, record: Record) -> bool:
     ref, target = record.spec.target, order.spec.target
-    return record.is_open and (ref.namespace, ref.kind, ref.name) == (order.home, target.kind, target.name)
+    return record.is_open and (ref.home, ref.kind, ref.name) == (order.home, target.kind, target.name)
 
 
 async def _open_record(cluster: Cluster, order: Order, node: Node) -> Record:
@@ -122,10 +122,8 @@ async def approve(cluster: Cluster, order: Order) -> tuple[list[Record], str]:
             order.note(draft, "Approved", "approved the deletion")
     if record not in voted and not order.is_in(record):
         order.note(record, "Approved", "approved the deletion of what is in it")
-    return [
-        *(each for each in voted if each is not record),
-        record,
-    ], f"{name} approved the deletion of {node.ref}"
+    inner = [each for each in voted if each is not record]
+    return [*inner, record], f"{name} approved the deletion of {node.ref}"
 
 
 def _may_vote(cluster: Cluster, order: Order, node: Node, record: Record) -> bool:

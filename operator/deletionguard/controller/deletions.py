@@ -143,14 +143,8 @@ async def _finish(run: Run, holds: list[Hold]) -> None:
     status.restore_on_recreate = any(each.restore_on_recreate for each in specs)
     status.phase, status.released_at = "Deleted", run.now
     _fix_expiries(run, keep, run.keep_volume)
-    why = (
-        "It is being restored"
-        if taken_back
-        else "Its gates have passed"
-        if holds
-        else "No guard holds it any more"
-    )
-    run.note("Released", f"{why}, so {run.record.spec.target} may go")
+    why = "Its gates have passed" if holds else "No guard holds it any more"
+    run.note("Released", f"{'It is being restored' if taken_back else why}, so {run.node.ref} may go")
 
 
 def _went(case: Case) -> None:

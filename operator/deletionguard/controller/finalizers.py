@@ -41,10 +41,8 @@ class Finalizers:
         world = self._cluster.world
         ours = {hold.key.finalizer for hold in holds}
         record = world.records.get(node.uid)
-        if node.deleting and not (record and record.status.released_at):
-            ours = {
-                each for each in node.finalizers if each.startswith(names.GUARD_PREFIXES)
-            }  # Its record decides.
+        if node.deleting and not (record and record.status.released_at):  # Its record decides.
+            ours = {each for each in node.finalizers if each.startswith(names.GUARD_PREFIXES)}
         if world.needs_marker(node) or (node.marked and not node.deleting and self._cluster.view.loading()):
             ours.add(names.MARKER_FINALIZER)
         kept = [each for each in node.finalizers if each in ours or not names.is_ours(each)]

@@ -18,23 +18,18 @@ from deletionguard.decide.terms import GuardKey
 from deletionguard.kube.client import ApiError
 
 _RECHECK = 5.0  # No watch says that a right was granted or an aggregated API came back.
+_Revision = tuple[str, int]  # A guard's UID and generation.
 
 
 class Guards:
     def __init__(
         self, cluster: Cluster, finalizers: Finalizers, metrics: Metrics, settling: Callable[[], bool]
     ) -> None:
-        self._cluster, self._finalizers, self._metrics, self._settling = (
-            cluster,
-            finalizers,
-            metrics,
-            settling,
-        )
-        self.seen: dict[GuardKey, tuple[str, int]] = {}  # The UID and generation last reconciled.
+        self._cluster, self._finalizers = cluster, finalizers
+        self._metrics, self._settling = metrics, settling
+        self.seen: dict[GuardKey, _Revision] = {}  # The last one reconciled.
         self.protecting: set[GuardKey] = set()  # Their status waits for the finalizers' queue to empty.
-        self.sound: dict[
-            GuardKey, tuple[tuple[str, int], list[Resource]]
-        ] = {}  # Revisions found to be Ready.
+        self.sound: dict[GuardKey, tuple[_Revision, list[Resource]]] = {}  # Those found to be Ready.
         self._costs: dict[GuardKey, float] = {}
 
     def pause(self, key: GuardKey) -> float:
@@ -155,7 +150,7 @@ class Guards:
                 gauge.remove(*key)
 
 
-def _revision(guard: Obj) -> tuple[str, int]:
+def _revision(guard: Obj) -> _Revision:
     return guard["metadata"]["uid"], guard["metadata"]["generation"]
 
 

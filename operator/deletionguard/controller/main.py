@@ -66,9 +66,8 @@ def _settings() -> kopf.OperatorSettings:
     settings.watching.connect_timeout = 10
     settings.queueing.idle_timeout = 1
     settings.queueing.exit_timeout = 0.2
-    settings.networking.error_backoffs = [
-        1
-    ] * 300  # Giving up would end the process, and with it the webhooks.
+    # Giving up would end the process, and with it the webhooks.
+    settings.networking.error_backoffs = [1] * 300
     return settings
 
 

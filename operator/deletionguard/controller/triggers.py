@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from deletionguard.api import names
+from deletionguard.api.guard import GuardSpec
 from deletionguard.api.record import Record
 from deletionguard.api.resources import ACTION, CLAIM, CLUSTER_GUARD, CRD, GUARD, NAMESPACE, RECORD, VOLUME
 from deletionguard.cluster.view import Listener
@@ -24,26 +25,25 @@ class Triggers(Listener):
         if old and new and old.uid != new.uid:
             self.node(old, None)
             old = None
-        leader, graph = self._leader, self._world.graph
+        leader = self._leader
         if new or node.uid in leader.finalizers.troubles:
             leader.objects.add(node.uid)
         if node.uid in self._world.records or (node.deleting and node.held):
             leader.revisit(node.uid)
         self._guards_of(old, new)
-        relinked = (
-            not old or not new or (old.labels, old.owners, old.facts) != (new.labels, new.owners, new.facts)
-        )
+        relinked = _links(old) != _links(new)
         if relinked or (old and new and (old.held, old.deleting) != (new.held, new.deleting)):
             self._containers_of(old, new)
         if may_have_claims(node.group_kind) and (relinked or node.deleting):
-            self._claims(each for state in (old, new) if state for each in graph.claims_of(state))
+            for state in filter(None, (old, new)):
+                self._claims(self._world.graph.claims_of(state))
         if node.is_a(CLAIM):
             self._of_claim(node)
         elif node.is_a(VOLUME):
-            for label in {state.labels.get(names.RECORD_LABEL) for state in (old, new) if state}:
-                leader.record_changed(label)
+            for state in filter(None, (old, new)):
+                leader.record_changed(state.labels.get(names.RECORD_LABEL))
         elif node.is_a(NAMESPACE) and relinked:
-            self._objects(graph.in_namespace(node.name))
+            self._objects(self._world.graph.in_namespace(node.name))
         elif node.is_a(CRD):
             self.abilities()
             if node.deleting:
@@ -96,25 +96,28 @@ class Triggers(Listener):
         leader.recount(key)
         if old and new and (old.spec, old.kinds, old.former) == (new.spec, new.kinds, new.former):
             return
-        for target in new.spec.targets if new and new.spec else ():
-            assert new
-            assert new.spec
-            for node in world.selected(key, new.spec, target):
-                self._objects(
-                    [node, *(world.graph.claims_of(node) if may_have_claims(node.group_kind) else ())]
-                )
-        for uid in world.open_records[key] | {
-            each.uid for each in world.graph.carriers[key] if each.deleting
-        }:
+        if new and new.spec:
+            self._targets(key, new.spec)
+        going = {each.uid for each in world.graph.carriers[key] if each.deleting}
+        for uid in world.open_records[key] | going:
             leader.soon("deletion", uid)
         leader.register()
         self._own_containers()
 
+    def _targets(self, key: GuardKey, spec: GuardSpec) -> None:
+        for target in spec.targets:
+            for node in self._world.selected(key, spec, target):
+                claims = self._world.graph.claims_of(node) if may_have_claims(node.group_kind) else ()
+                self._objects([node, *claims])
+
     def record(self, old: Record | None, new: Record | None) -> None:
         record = new or old
         assert record
-        world, leader, target = self._world, self._leader, record.spec.target
-        leader.revisit(target.uid) if new else leader.soon("adopt", record.name)
+        leader, target = self._leader, record.spec.target
+        if new:
+            leader.revisit(target.uid)
+        else:
+            leader.soon("adopt", record.name)
         leader.later("copy", record.name)
         leader.soon("saved", after=1)
         for key in leader.actions.following[record.name]:
@@ -125,16 +128,18 @@ class Triggers(Listener):
             self._relatives(record)
         elif (old.status.gates, old.spec) != (new.status.gates, new.spec) and new.spec.last_attempt.through:
             leader.soon("deletion", new.spec.last_attempt.through.uid, after=0.1)
-        if record.status.volume and (
-            volume := world.graph.get(VOLUME.group_kind, "", record.status.volume.name)
-        ):
-            leader.objects.add(volume.uid)
-        for restore in (each for each in record.status.restores if each.state == "Failed"):
-            if claim := world.graph.get(CLAIM.group_kind, restore.namespace, restore.name):
-                leader.objects.add(claim.uid)  # It may have to be told that it is empty.
+        self._storage_of(record)
         self._own_containers()
         if new:
             leader.announce(old, new)
+
+    def _storage_of(self, record: Record) -> None:
+        """A parked volume needs its marker. A claim whose restore failed is told that it is empty."""
+        graph, status = self._world.graph, record.status
+        failed = (each for each in status.restores if each.state == "Failed")
+        claims = (graph.get(CLAIM.group_kind, each.namespace, each.name) for each in failed)
+        volume = graph.get(VOLUME.group_kind, "", status.volume.name) if status.volume else None
+        self._objects(filter(None, (volume, *claims)))
 
     def _relatives(self, record: Record) -> None:
         world, leader = self._world, self._leader
@@ -153,3 +158,8 @@ class Triggers(Listener):
 
     def abilities(self) -> None:
         self._leader.soon("abilities", after=0.1)
+
+
+def _links(node: Node | None) -> object:
+    """What decides which guards and containers the object has."""
+    return node and (node.labels, node.owners, node.facts)

@@ -85,10 +85,8 @@ class WorkQueue(Generic[K]):
             if not len(self):
                 self._on_empty()
             turns += 1
-            if turns % 32 == 0:
-                await asyncio.sleep(
-                    0
-                )  # Settled keys need no I/O, and a long run of them must not hog the loop.
+            if turns % 32 == 0:  # Settled keys need no I/O, and a long run of them must not hog the loop.
+                await asyncio.sleep(0)
 
     async def _attempt(self, key: K) -> float | None:
         try:

@@ -58,9 +58,8 @@ async def remove_temporary_guard(client: Client, target: Target) -> None:
 
 
 async def _annotate(client: Client, target: Target, uid: str, value: str | None) -> None:
-    changes = {
-        "metadata": {"uid": uid, "annotations": {names.SET_ASIDE: value}}
-    }  # The UID is a precondition.
+    """The UID is a precondition."""
+    changes = {"metadata": {"uid": uid, "annotations": {names.SET_ASIDE: value}}}
     await client.patch(CLAIM, target.namespace, target.name, changes)
 
 

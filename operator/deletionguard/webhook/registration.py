@@ -43,9 +43,8 @@ class Registration:
         self._configurations = [
             self._follow(client, each, names.OPERATOR) for each in (VALIDATING_WEBHOOKS, MUTATING_WEBHOOKS)
         ]
-        self._applied: dict[
-            str, tuple[list[Obj], str]
-        ] = {}  # By kind: what we sent, and the version that gave.
+        # By kind: what we sent, and the version that gave.
+        self._applied: dict[str, tuple[list[Obj], str]] = {}
         self._username = ""
 
     def _follow(self, client: Client, resource: Resource, name: str) -> Cache:
