@@ -1,5 +1,6 @@
 """Durations such as `90s`, `1h30m` and `30d`."""
 
+import functools
 import re
 from datetime import timedelta
 
@@ -8,6 +9,7 @@ _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _CENTURY = 36500 * 86400
 
 
+@functools.lru_cache(maxsize=256)
 def parse(text: str) -> timedelta:
     """Anything longer than a century counts as one, so that sums of dates cannot overflow."""
     if not re.fullmatch(PATTERN, text):

@@ -1,5 +1,6 @@
 """Reconciles one object's deletion: its gates, its release, and then what was saved of it."""
 
+import asyncio
 from datetime import datetime, timedelta
 
 from deletionguard.api.record import Attempt, Record
@@ -15,13 +16,23 @@ from deletionguard.gates.base import Run
 from deletionguard.vault import manifests, upkeep, volumes
 from deletionguard.vault.snapshot_jobs import SnapshotJobs
 
+_SAVING_AT_ONCE = 8  # More finish no sooner, and keep the webhooks waiting for the event loop.
+
 
 class Deletions:
     def __init__(self, cluster: Cluster, finalizers: Finalizers, jobs: SnapshotJobs) -> None:
         self._cluster, self._finalizers, self._jobs = cluster, finalizers, jobs
         self._unwritten: dict[str, datetime] = {}  # By UID: when a note of progress is due to be saved.
+        self._saving = asyncio.Semaphore(_SAVING_AT_ONCE)
 
     async def reconcile(self, uid: str) -> float | None:
+        node = self._cluster.world.graph.by_uid.get(uid)
+        if node and not node.deleting:  # Its gates may wait on an API that is slow, so it takes no place.
+            return await self._reconcile(uid)
+        async with self._saving:
+            return await self._reconcile(uid)
+
+    async def _reconcile(self, uid: str) -> float | None:
         cluster, now = self._cluster, clock()
         node, record = cluster.world.graph.by_uid.get(uid), cluster.records.draft(uid)
         if node and node.deleting and node.held and (record is None or record.status.phase == "Warned"):

@@ -5,6 +5,7 @@ other handlers write to users' objects.
 """
 
 import asyncio
+import asyncio.sslproto
 import contextlib
 import gc
 from typing import Any, cast
@@ -22,6 +23,8 @@ log = structlog.get_logger()
 
 
 async def run(client: Client, settings: Settings) -> None:
+    # asyncio gives each TLS connection a buffer of 256 KiB, and a mass deletion opens hundreds.
+    asyncio.sslproto.SSLProtocol.max_size = 16 * 1024
     gc.freeze()  # The libraries' objects never go, and a full collection would stall the webhook on them.
     replica, stop = Replica(client, settings), asyncio.Event()
     serving = asyncio.create_task(replica.run())

@@ -46,6 +46,7 @@ class Facts(NamedTuple):
     finished: bool = False  # A pod that has ended.
     volume: str | None = None  # A claim's.
     bound: bool = False
+    touched: tuple[datetime, str] | None = None  # A claim that we hurry: its creation, and our last touch.
     retained: bool = False  # A volume's policy is Retain.
     claim: tuple[str, str, str] | None = None  # A volume's claimRef: namespace, name, UID.
     driver: str | None = None
@@ -132,7 +133,7 @@ def _facts(kind: GroupKind, obj: Obj) -> Facts:
         return _NO_FACTS
     spec, phase = obj.get("spec") or {}, (obj.get("status") or {}).get("phase")
     if kind == CLAIM.group_kind:
-        return Facts(volume=spec.get("volumeName"), bound=phase == "Bound")
+        return Facts(volume=spec.get("volumeName"), bound=phase == "Bound", touched=_touched(obj["metadata"]))
     if kind == VOLUME.group_kind:
         ref = spec.get("claimRef")
         return Facts(
@@ -149,6 +150,11 @@ def _facts(kind: GroupKind, obj: Obj) -> Facts:
         for each in spec.get("volumeClaimTemplates") or ()
     )
     return Facts(mounts, templates, phase in ("Succeeded", "Failed")) if mounts or templates else _NO_FACTS
+
+
+def _touched(meta: Obj) -> tuple[datetime, str] | None:
+    touch, created = (meta.get("annotations") or {}).get(names.TOUCHED), meta.get("creationTimestamp")
+    return (datetime.fromisoformat(created), touch) if touch and created else None
 
 
 def _pod_spec(spec: Obj) -> Obj:

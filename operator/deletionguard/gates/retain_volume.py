@@ -32,8 +32,7 @@ async def parked(run: Run) -> Verdict | None:
             return Verdict("Queued", MOUNTED, "its restore is still being finished")
     assert status.volume
     if status.volume.available and run.bound_in_vault is None:
-        seen = volumes.is_seen_parked(run, status.volume)
-        run.bound_in_vault = seen or await volumes.park(run, status.volume)
+        run.bound_in_vault = await volumes.keep_parked(run, status.volume)
     if not status.volume.available:
         return Verdict(
             "Failed", "VolumeLost", f"volume {status.volume.name} was deleted or given to another claim"

@@ -161,7 +161,8 @@ async def _order(run: Run, step: _Step, saved: SavedSnapshot) -> Verdict:
     run.look_again(5)
     job = run.jobs.job_for(saved.name)
     if job is None:
-        await run.save()
+        if run.jobs.state_of(run.record.name, saved.name) != "Taking":
+            await run.save()
         source = snapshots.source_claim(run, saved)
         run.jobs.order(
             Order(run.record.name, saved.namespace, saved.name, source, saved.class_name, step.spec.keep_jobs)

@@ -4,7 +4,7 @@ A Terminating claim cannot be snapshotted, hence the move. The Retain policy is 
 bytes from the first write to the last; no finalizer does.
 """
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from deletionguard.api import names
 from deletionguard.api.record import SavedVolume
@@ -15,7 +15,6 @@ from deletionguard.decide.claims import saved_claim
 from deletionguard.vault import metadata
 
 POLICY = "persistentVolumeReclaimPolicy"
-_TOUCHED = "deletionguard.io/touched"
 
 
 class Busy(Exception):
@@ -108,39 +107,44 @@ async def park(case: Case, saved: SavedVolume, *, take_back: bool = False) -> bo
     return False
 
 
-def is_seen_parked(case: Case, saved: SavedVolume) -> bool:
-    """By the watches, which saves reading both again at each step of a snapshot."""
+async def keep_parked(case: Case, saved: SavedVolume) -> bool:
+    """As `park`, but at no cost while the watches show that there is nothing to do."""
     graph = case.cluster.world.graph
     claim = graph.get(CLAIM.group_kind, names.VAULT, case.record.name)
-    volume = graph.volume_of(claim) if claim and claim.facts.bound and not claim.deleting else None
-    return saved.state == "Parked" and volume is not None and volume.facts.retained
+    volume = graph.volume_of(claim) if claim and not claim.deleting else None
+    if saved.state == "Parked" and claim and volume and volume.facts.retained:
+        created, touched = claim.facts.touched or (case.now, None)
+        if claim.facts.bound or touched == _occasion(case, created):
+            return claim.facts.bound
+    return await park(case, saved)
 
 
 async def hurry_binding(case: Case, claim: Obj) -> None:
-    """The binder looks at an unchanged Pending claim only every 15 s, and may have seen a stale volume.
+    """The binder looks at an unchanged Pending claim only every 15 s, and may have seen a stale volume."""
+    await touch(case, claim, _occasion(case, datetime.fromisoformat(claim["metadata"]["creationTimestamp"])))
 
-    Ever more rarely: the binder has one worker, and when that is behind, each touch adds to its queue.
-    """
-    age = case.now - datetime.fromisoformat(claim["metadata"]["creationTimestamp"])
-    occasion = int(age.total_seconds()).bit_length() // 2  # At once, then after 2, 8, 32 s and so on.
-    await touch(case, claim, f"{case.record.name}/{occasion}")
-    case.look_again(max(1.0, age.total_seconds() / 2))
+
+def _occasion(case: Case, created: datetime) -> str:
+    """Changes after 2, 8, 32 s and so on. The binder has one worker, and each touch adds to its queue."""
+    count = int(max(0, (case.now - created).total_seconds())).bit_length() // 2
+    case.look_again(created + timedelta(seconds=2 * 4**count))
+    return f"{case.record.name}/{count}"
 
 
 async def touch(case: Case, claim: Obj, occasion: str) -> None:
     meta = claim["metadata"]
-    if (meta.get("annotations") or {}).get(_TOUCHED) != occasion:
+    if (meta.get("annotations") or {}).get(names.TOUCHED) != occasion:
         await case.client.patch(
-            CLAIM, meta["namespace"], meta["name"], {"metadata": {"annotations": {_TOUCHED: occasion}}}
+            CLAIM, meta["namespace"], meta["name"], {"metadata": {"annotations": {names.TOUCHED: occasion}}}
         )
 
 
 async def untouch(case: Case, claim: Obj) -> None:
     """Nothing but finalizers may stay on a user's object."""
     meta = claim["metadata"]
-    if _TOUCHED in (meta.get("annotations") or {}):
+    if names.TOUCHED in (meta.get("annotations") or {}):
         await case.client.patch(
-            CLAIM, meta["namespace"], meta["name"], {"metadata": {"annotations": {_TOUCHED: None}}}
+            CLAIM, meta["namespace"], meta["name"], {"metadata": {"annotations": {names.TOUCHED: None}}}
         )
 
 
