@@ -7,7 +7,7 @@ import itertools
 import statistics
 from collections import defaultdict
 
-from benchmarks.rig import await_true, create_all, each, row, timed
+from benchmarks.rig import await_true, create_all, each, peak_mib, row, timed
 from deletionguard.api import names
 from deletionguard.api.resources import CLAIM, SNAPSHOT, SNAPSHOT_CONTENT, VOLUME
 from deletionguard.kube.informer import Cache, key_of
@@ -125,4 +125,5 @@ def at_once(rig, count):
     before, (operator, script) = _retained(rig), prepare(rig, count)
     floor = timed(lambda: script(count))
     row(f"{count} claims pruned at once; floor: the script", timed(lambda: operator(count)), floor)
+    row("Operator's peak memory by then", peak_mib(rig.pid), unit="MiB")
     assert _retained(rig) == before + count

@@ -15,7 +15,7 @@ from deletionguard.kube.client import ApiError
 from deletionguard.webhook.certificates import issue
 from tests.support import build, wait_for
 
-ROUNDS, PER_ROUND = 10, 300
+ROUNDS, PER_ROUND = 10, 200
 
 
 def _compare(work, ours, floor, shares=(50, 99)):
@@ -24,20 +24,21 @@ def _compare(work, ours, floor, shares=(50, 99)):
 
 
 def unguarded(rig):
-    """Of a kind that some guard names, which is the dearer case."""
+    _deletes(rig, "DELETE of an unguarded object; floor: no operator")
     kube = rig.product.kube
     elsewhere = kube.namespace()
     kube.protect(elsewhere, kube.create(build.config_map(elsewhere)), mode="Locked")
-    sides = [(side, *config_maps(side, ROUNDS * PER_ROUND), []) for side in (kube, rig.bare.kube)]
-    for start in range(0, ROUNDS * PER_ROUND, 50):
-        for side, ns, names, times in sides:
-            times += each(
-                side,
-                names[start : start + 50],
-                lambda client, name, ns=ns: client.delete(CONFIG_MAP, ns, name),
-                1,
-            )
-    _compare("DELETE of an unguarded object; floor: no operator", sides[0][3], sides[1][3], [50])
+    _deletes(rig, "The same, once a guard elsewhere names its kind")
+
+
+def _deletes(rig, work):
+    count = ROUNDS * PER_ROUND
+    sides = [(side.kube, *config_maps(side.kube, count), []) for side in (rig.product, rig.bare)]
+    for start in range(0, count, 50):
+        for kube, ns, names, times in sides:
+            turn = names[start : start + 50]
+            times += each(kube, turn, lambda client, name, ns=ns: client.delete(CONFIG_MAP, ns, name), 1)
+    _compare(work, sides[0][3], sides[1][3], [50])
 
 
 @contextlib.contextmanager
