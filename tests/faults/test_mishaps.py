@@ -8,7 +8,7 @@ from deletionguard.api import names
 from deletionguard.api.resources import EVENT, RECORD, VOLUME
 from tests.faults import flows
 from tests.faults.proxy import Meddler, Reply
-from tests.scenarios.steps import APPROVAL, RETAIN, restored, succeeded
+from tests.scenarios.steps import APPROVAL, RETAIN, restored, status_of, succeeded
 from tests.support import build, wait_for
 
 
@@ -79,6 +79,15 @@ def test_a_restore_whose_end_went_unrecorded_leaves_the_volume_to_its_next_delet
     assert not kube.get(again)
     if guarded:
         assert restored(kube, again) == newer
+
+
+def test_one_failed_request_does_not_make_a_revert_come_back_empty(rig, operator, home):
+    claim, data, _ = saved(rig.kube, home, restoreOnRecreate=True)
+    operator.proxy.meddler = failing = Failing(lambda call: b'"recreate"' in call.body and not failing.failed)
+
+    assert rig.kube.read(rig.kube.create(build.claim(home))) == data
+    assert failing.failed
+    status_of(rig.kube, claim, lambda it: it["restores"][0]["state"] == "Done")
 
 
 def test_a_restored_claim_is_not_called_empty(rig, operator, home):

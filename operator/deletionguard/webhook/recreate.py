@@ -1,34 +1,43 @@
 """Gives a claim that is being created the saved data of its namesake."""
 
+import asyncio
+import contextlib
+
 from deletionguard.api.record import Record, Restore
 from deletionguard.api.resources import CLAIM, Obj
 from deletionguard.cluster.access import Cluster, clock
 from deletionguard.cluster.records import NotSaved
 from deletionguard.decide import claims
 from deletionguard.decide.node import Node
+from deletionguard.kube.client import ApiError
 from deletionguard.vault.restore import RECREATE
 from deletionguard.webhook.review import Review
+
+_PAUSES = (0, 0.05, 0.1, 0.2, 0.4)
 
 
 async def restored_spec(
     cluster: Cluster, review: Review, node: Node, spec: Obj, asked_for: bool
 ) -> Obj | None:
+    """This webhook fails open, and the claim then starts empty. So one failed request does not end it."""
+    for pause in _PAUSES:
+        with contextlib.suppress(ApiError, NotSaved):
+            return await _attempt(cluster, review, node, spec, asked_for)
+        await asyncio.sleep(pause)
+    return await _attempt(cluster, review, node, spec, asked_for)
+
+
+async def _attempt(cluster: Cluster, review: Review, node: Node, spec: Obj, asked_for: bool) -> Obj | None:
     world = cluster.world
-    for _ in range(5):
-        for uid in list(world.records_of_claim[node.namespace, node.name]):
-            await cluster.records.refresh(world.records[uid].name)  # Its claim went milliseconds ago.
-        record, entry = _restore_for(cluster, node, spec, asked_for)
-        if not record or not entry:
-            return None
-        try:
-            if not review.dry_run:
-                await cluster.records.save(record)
-        except NotSaved as error:
-            if error.conflict:
-                continue
-            raise
-        return _filled(record, entry, spec)
-    return None
+    known = [world.records[uid].name for uid in world.records_of_claim[node.namespace, node.name]]
+    for name in known:
+        await cluster.records.refresh(name)  # Its claim went milliseconds ago.
+    record, entry = _restore_for(cluster, node, spec, asked_for)
+    if not record or not entry:
+        return None
+    if not review.dry_run:
+        await cluster.records.save(record)
+    return _filled(record, entry, spec)
 
 
 def _restore_for(
