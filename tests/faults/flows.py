@@ -155,7 +155,7 @@ def clear_out(kube, ns):
     for claim in kube.list(CLAIM, ns):
         kube.delete(claim)
         kube.gone(claim)
-    purge = kube.act("Purge", build.namespace(ns))["status"]
+    purge = kube.ended(submit(kube, build.action(ns, "Purge", build.namespace(ns))))["status"]
     assert purge["phase"] == "Succeeded" or "nothing is saved" in purge["message"], purge
 
 

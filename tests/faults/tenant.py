@@ -96,7 +96,8 @@ class Tenant:
             **fixed,
         }
         guard = self.kube.apply(build.guard(self.ns, *_TARGETS, **self.terms))
-        self.guard = self.kube.protected(guard, 0, at_least=True)
+        self.kube.condition(guard, "Ready")  # Until then its former terms may be in force.
+        self.guard = guard
 
     def drop_guard(self):
         self.kube.delete(self.guard)
@@ -174,9 +175,15 @@ class Tenant:
 
     def _see_off(self, data):
         self.kube.gone(data.claim)
+        self._supersede(data.name)
         data.comes_back = self.terms["restoreOnRecreate"]
         self.saved.append(data)
         self.counts["deletions"] += 1
+
+    def _supersede(self, name):
+        """Only the last claim of a name comes back by itself, and only once."""
+        for each in self.saved:
+            each.comes_back &= each.name != name
 
     def delete(self):
         data = self._delete_a_claim()
@@ -218,7 +225,8 @@ class Tenant:
         self.saved, self.live = self.saved + self.live, []
         while self.saved:
             self._restore(self.saved.pop(), f"data-{len(self.saved)}")
-        succeeded(self.kube.act("Purge", build.namespace(old), ns=names.VAULT))
+        purge = build.action(names.VAULT, "Purge", build.namespace(old))
+        succeeded(self.kube.ended(submit(self.kube, purge)))
 
     # Ways back
 
@@ -242,8 +250,7 @@ class Tenant:
         data = self._pick(self.saved)
         if not data.comes_back or any(each.name == data.name for each in self.live):
             return
-        for each in self.saved:
-            each.comes_back &= each.name != data.name
+        self._supersede(data.name)
         made = self.kube.create(build.claim(self.ns, data.name, labels=_LABELS))
         claim = self.kube.bound(made)
         if self.kube.read(claim) is None and not _was_filled(made):
