@@ -96,8 +96,7 @@ class Tenant:
             **fixed,
         }
         guard = self.kube.apply(build.guard(self.ns, *_TARGETS, **self.terms))
-        self.kube.condition(guard, "Ready")  # Until then its former terms may be in force.
-        self.guard = guard
+        self.guard = self.kube.until(guard, _is_in_force)
 
     def drop_guard(self):
         self.kube.delete(self.guard)
@@ -267,6 +266,15 @@ class Tenant:
         self.counts["compared"] += 1
         self.counts["from the volume" if self.kube.handle(claim) == data.handle else "from a snapshot"] += 1
         self._adopt(claim)
+
+
+def _is_in_force(guard):
+    """With only preserving gates it is not Ready, since none applies to its ConfigMaps."""
+    return any(
+        each["observedGeneration"] == guard["metadata"]["generation"]
+        and each["reason"] in ("Guarding", "NoGateApplies")
+        for each in guard["status"].get("conditions", ())
+    )
 
 
 def _is_restoring(record):
