@@ -1,15 +1,17 @@
 """Particular faults at particular moments."""
 
 import asyncio
+import threading
 
 import pytest
 
 from deletionguard.api import names
-from deletionguard.api.resources import EVENT, RECORD, VOLUME
+from deletionguard.api.resources import CLAIM, EVENT, RECORD, VOLUME
 from tests.faults import flows
 from tests.faults.proxy import Meddler, Reply
-from tests.scenarios.steps import APPROVAL, RETAIN, restored, status_of, succeeded
+from tests.scenarios.steps import APPROVAL, RETAIN, only_snapshot_left, restored, status_of, succeeded
 from tests.support import build, wait_for
+from tests.support.waiting import PATIENCE
 
 
 @pytest.fixture(scope="module")
@@ -79,6 +81,33 @@ def test_a_restore_whose_end_went_unrecorded_leaves_the_volume_to_its_next_delet
     assert not kube.get(again)
     if guarded:
         assert restored(kube, again) == newer
+
+
+class Pausing(Meddler):
+    """Holds the first read of that path until it is told to go on."""
+
+    def __init__(self, path):
+        self.reached, self.go_on = threading.Event(), threading.Event()
+        self._path = path
+
+    async def request(self, call, forward):
+        if call.method == "GET" and call.url.path == self._path and not self.reached.is_set():
+            self.reached.set()
+            await asyncio.to_thread(self.go_on.wait, PATIENCE)
+        return await forward(call)
+
+
+def test_a_restore_that_is_overtaken_by_the_volume_s_expiry_uses_the_snapshot(rig, operator, home):
+    kube = rig.kube
+    claim, data, _ = saved(kube, home, {"name": "final", "snapshot": {"keepVolumeFor": "3s"}})
+    operator.proxy.meddler = pausing = Pausing(CLAIM.path(home, "copy"))
+    action = kube.act("Restore", claim, wait=False, restore={"name": "copy"})
+    wait_for(pausing.reached.is_set)
+    only_snapshot_left(kube, claim)
+    pausing.go_on.set()
+
+    succeeded(kube.ended(action))
+    assert kube.read(home, "copy") == data
 
 
 def test_one_failed_request_does_not_make_a_revert_come_back_empty(rig, operator, home):

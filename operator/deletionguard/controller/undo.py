@@ -5,7 +5,7 @@ from typing import Literal
 from deletionguard.api import names
 from deletionguard.api.action import RestoreOptions
 from deletionguard.api.record import Record, Restore
-from deletionguard.api.resources import CLAIM, NAMESPACE, RECORD, SNAPSHOT, group_of
+from deletionguard.api.resources import CLAIM, NAMESPACE, RECORD, SNAPSHOT, Obj, group_of
 from deletionguard.cluster.access import Cluster
 from deletionguard.controller.acts import Order, Refused
 from deletionguard.decide import claims
@@ -51,13 +51,14 @@ async def restore(cluster: Cluster, order: Order) -> tuple[list[Record], str]:
     if mine := [each for each in reachable if any(entry.id == order.uid for entry in each.status.restores)]:
         return mine, ""
     entry = await _entry(cluster, order)
-    saves = [
+    there = await cluster.client.get(SNAPSHOT if entry.as_snapshot else CLAIM, entry.namespace, entry.name)
+    saves = [  # Read after the last wait, so that the record that decides is the one that is written.
         each
-        for each in claims.latest(reachable)
+        for each in claims.latest(_reachable(cluster, order))
         if (uid := _claim_uid(each, target.name)) and target.uid in (None, uid)
     ]
     for record in saves:
-        if earlier := await _repeated(cluster, record, entry):
+        if earlier := _repeated(record, entry, there):
             return [record], "" if earlier.active else f"Already restored: {earlier.message}"
         if _choose_source(record, entry):
             return [_with_entry(cluster, order, record, entry)], ""
@@ -95,9 +96,8 @@ def _with_entry(cluster: Cluster, order: Order, record: Record, entry: Restore) 
     return draft
 
 
-async def _repeated(cluster: Cluster, record: Record, entry: Restore) -> Restore | None:
+def _repeated(record: Record, entry: Restore, there: Obj | None) -> Restore | None:
     """An earlier restore to the same place that is still running, or whose result is still there."""
-    there = await cluster.client.get(SNAPSHOT if entry.as_snapshot else CLAIM, entry.namespace, entry.name)
     uid = there["metadata"]["uid"] if there and not there["metadata"].get("deletionTimestamp") else None
     return next((each for each in _like(record, entry) if each.active or (uid and each.made == uid)), None)
 
