@@ -26,8 +26,9 @@ class Reply(NamedTuple):
     body: bytes
 
     @classmethod
-    def error(cls, status):
-        body = {"kind": "Status", "status": "Failure", "code": status, "message": f"injected {status}"}
+    def error(cls, status, message=None):
+        message = message or f"injected {status}"
+        body = {"kind": "Status", "status": "Failure", "code": status, "message": message}
         return cls(status, json.dumps(body).encode())
 
 

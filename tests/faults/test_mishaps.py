@@ -9,7 +9,15 @@ from deletionguard.api import names
 from deletionguard.api.resources import CLAIM, EVENT, RECORD, VOLUME
 from tests.faults import flows
 from tests.faults.proxy import Meddler, Reply
-from tests.scenarios.steps import APPROVAL, RETAIN, only_snapshot_left, restored, status_of, succeeded
+from tests.scenarios.steps import (
+    APPROVAL,
+    RETAIN,
+    gate_of,
+    only_snapshot_left,
+    restored,
+    status_of,
+    succeeded,
+)
 from tests.support import build, wait_for
 from tests.support.waiting import PATIENCE
 
@@ -42,16 +50,16 @@ def saved(kube, ns, gate=RETAIN, **spec):
 
 
 class Failing(Meddler):
-    """Answers 500 to the calls that `fails` picks."""
+    """Answers the calls that `fails` picks with an error."""
 
-    def __init__(self, fails):
-        self.fails, self.failed = fails, []
+    def __init__(self, fails, reply=None):
+        self.fails, self.failed, self._reply = fails, [], reply or Reply.error(500)
 
     async def request(self, call, forward):
         if not self.fails(call):
             return await forward(call)
         self.failed.append(call)
-        return Reply.error(500)
+        return self._reply
 
 
 @pytest.mark.parametrize("guarded", [True, False], ids=["guarded", "unguarded"])
@@ -108,6 +116,36 @@ def test_a_restore_that_is_overtaken_by_the_volume_s_expiry_uses_the_snapshot(ri
 
     succeeded(kube.ended(action))
     assert kube.read(home, "copy") == data
+
+
+# What an API server answers until it has read its roles.
+NO_RIGHT = Reply.error(403, 'persistentvolumes "x" is forbidden: User "operator" cannot get resource')
+
+
+def test_a_restore_outlasts_a_moment_without_rights(rig, operator, home):
+    kube = rig.kube
+    claim, data, _ = saved(kube, home)
+    operator.proxy.meddler = Failing(lambda call: call.url.path == CLAIM.path(home), NO_RIGHT)
+    action = kube.act("Restore", claim, wait=False)
+    kube.until(action, lambda it: "forbidden" in it["status"]["message"])
+
+    operator.proxy.meddler = Meddler()
+    succeeded(kube.ended(action))
+    assert kube.read(claim) == data
+
+
+def test_an_override_does_not_let_a_claim_go_while_its_volume_cannot_be_read(rig, operator, home):
+    kube = rig.kube
+    claim, data = kube.filled_claim(home)
+    kube.protect(home, claim, gates=[RETAIN], mode="Locked")
+    succeeded(kube.act("Override", claim, reason="a test"))
+    operator.proxy.meddler = Failing(lambda call: call.url.name == claim["spec"]["volumeName"], NO_RIGHT)
+    kube.delete(claim)
+    gate_of(kube, claim, "Failed", "Refused")
+
+    operator.proxy.meddler = Meddler()
+    kube.gone(claim)
+    assert restored(kube, claim) == data
 
 
 def test_one_failed_request_does_not_make_a_revert_come_back_empty(rig, operator, home):

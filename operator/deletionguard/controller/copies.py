@@ -59,5 +59,5 @@ class Copies:
         try:
             self._put(await (client.replace if known else client.create)(RECORD, copy))
         except ApiError as error:
-            if error.status not in (403, 404):  # Its namespace is going.
+            if error.lacks_right or error.status not in (403, 404):  # Else its namespace is going.
                 raise

@@ -9,6 +9,7 @@ from pydantic.alias_generators import to_snake
 
 from deletionguard.api import duration
 from deletionguard.api.record import GateResult
+from deletionguard.api.resources import CLAIM
 from deletionguard.cluster.evaluator import EvaluationError
 from deletionguard.cluster.kinds import KindError
 from deletionguard.decide import request
@@ -140,6 +141,8 @@ def _is_waived(run: Run, result: GateResult) -> bool:
     """An override of a whole object forfeits no snapshot that can be had, and none forfeits the parking."""
     override = run.record.status.override
     if not override or result.cleared or result.reason in (MOUNTED, "Error"):
+        return False
+    if result.reason == "Refused" and run.node.is_a(CLAIM) and not run.record.status.volume:
         return False
     return result.state == "Failed" or bool(override.of_terminating)
 

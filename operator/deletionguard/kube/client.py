@@ -6,6 +6,7 @@ loaded: they cost memory, and cannot address kinds that are named at run time.
 
 import asyncio
 import copy
+import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, Self
@@ -31,6 +32,11 @@ class ApiError(Exception):
     def __init__(self, status: int, message: str, reason: str = "") -> None:
         super().__init__(message)
         self.status, self.message, self.reason = status, message, reason
+
+    @property
+    def lacks_right(self) -> bool:
+        """Not a quota's or a policy's refusal. An API server that is starting says this for a moment."""
+        return self.status == 403 and bool(re.search(r'forbidden: User "[^"]*" cannot ', self.message))
 
     @classmethod
     def from_body(cls, status: int, body: bytes) -> Self:

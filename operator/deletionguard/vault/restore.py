@@ -46,9 +46,13 @@ async def advance(case: Case, restore: Restore) -> None:
     except _Stop as stop:
         await abort(case, restore, str(stop))
     except ApiError as error:
-        if error.status not in (400, 403, 422):
+        if error.lacks_right:
+            restore.message = f"waiting for a right: {messages.one_line(error.message)}"
+            case.look_again(2)
+        elif error.status in (400, 403, 422):
+            await abort(case, restore, messages.one_line(error.message))
+        else:
             raise
-        await abort(case, restore, messages.one_line(error.message))
 
 
 async def abort(case: Case, restore: Restore, why: str) -> None:
