@@ -148,6 +148,21 @@ def test_an_override_does_not_let_a_claim_go_while_its_volume_cannot_be_read(rig
     assert restored(kube, claim) == data
 
 
+def test_an_action_whose_object_went_before_its_status_was_written_has_succeeded(rig, operator, home):
+    kube = rig.kube
+    claim, _ = kube.filled_claim(home)
+    kube.protect(home, claim, gates=[RETAIN], mode="Locked")
+    operator.proxy.meddler = failing = Failing(
+        lambda call: call.is_write and call.plural == "deletionactions"
+    )
+    action = kube.act("Override", claim, reason="a test", wait=False)
+    wait_for(lambda: failing.failed)
+    flows.delete(kube, claim, RETAIN)
+
+    operator.proxy.meddler = Meddler()
+    succeeded(kube.ended(action))
+
+
 def test_one_failed_request_does_not_make_a_revert_come_back_empty(rig, operator, home):
     claim, data, _ = saved(rig.kube, home, restoreOnRecreate=True)
     operator.proxy.meddler = failing = Failing(lambda call: b'"recreate"' in call.body and not failing.failed)

@@ -65,6 +65,8 @@ class Actions:
         if before and order.spec.type == "Restore":
             known = cluster.world.records_by_name
             records, message = [known[name] for name in before.records if name in known], ""
+        elif order.spec.type not in ("Restore", "Purge") and (done := acts.outlived(cluster, order)):
+            records, message = [done], f"It was carried out, and {done.spec.target} has gone since"
         else:
             records, message = await _ACTS[order.spec.type](cluster, order)
             for record in records:

@@ -71,6 +71,16 @@ def find_node(cluster: Cluster, order: Order) -> Node:
     return node
 
 
+def outlived(cluster: Cluster, order: Order) -> Record | None:
+    """The record that an action changed, if its object went before the action's status was written."""
+    world, target = cluster.world, order.spec.target
+    for uid, record in world.records.items():
+        named = (record.spec.target.kind, record.spec.target.name) == (target.kind, target.name)
+        if named and uid not in world.graph.by_uid and order.is_in(record):
+            return record
+    return None
+
+
 def _is_open_for(order: Order, record: Record) -> bool:
     ref, target = record.spec.target, order.spec.target
     return record.is_open and (ref.home, ref.kind, ref.name) == (order.home, target.kind, target.name)
