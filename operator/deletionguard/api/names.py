@@ -17,8 +17,8 @@ OVERRIDE_REASON = "deletionguard.io/override-reason"
 # "true" or "false" on a VolumeSnapshotClass; without it, known drivers are recognised.
 DIES_WITH_VOLUME = "deletionguard.io/snapshots-die-with-volume"
 # Holds the claim's own UID, on a newer claim that `restore` deleted to make way for an older one.
-TOUCHED = f"{GROUP}/touched"  # On a Pending claim, so that its binder looks again.
 SET_ASIDE = "deletionguard.io/set-aside"
+TOUCHED = f"{GROUP}/touched"  # On a Pending claim, so that its binder looks again.
 
 # On what the operator makes or parks. Never on a guarded object.
 ROLE_LABEL = "deletionguard.io/role"
