@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import signal
+import ssl
 import threading
 from datetime import UTC, datetime
 
@@ -138,6 +139,7 @@ def test_a_replica_whose_view_is_incomplete_is_not_ready_and_admits_nothing(rig,
         wait_for(
             lambda: second.get("/readyz") == (503, f"cannot watch {_qualified(kube, plural)}: injected 500")
         )
+        wait_for(lambda: _certificate(kube, second))  # It loads that meanwhile, and /readyz names one cause.
         assert "cannot judge" in refusal_by(kube, second, obj)
 
         second.proxy.meddler = Meddler()
@@ -147,6 +149,17 @@ def test_a_replica_whose_view_is_incomplete_is_not_ready_and_admits_nothing(rig,
 
 def _qualified(kube, plural):
     return kube.resource(plural).qualified
+
+
+def test_a_replica_that_has_not_seen_its_certificate_trusted_is_not_ready(rig):
+    blind = Blind("mutatingwebhookconfigurations")
+    with rig.leading("first") as first, rig.operator("second", meddler=blind) as second:
+        wait_for(lambda: second.get("/readyz") == (503, "it has no trusted certificate yet"))
+        assert _certificate(rig.kube, second) is None
+
+        second.proxy.meddler = Meddler()
+        second.ready()
+        assert _certificate(rig.kube, second) == _certificate(rig.kube, first)
 
 
 def test_liveness_fails_on_a_dead_watch(rig):
@@ -168,8 +181,12 @@ def no_certificate(rig):
 
 
 def _certificate(kube, operator):
+    """None while it has none: it then hangs up on the handshake."""
     with connect(kube, operator) as connection:
-        connection.connect()
+        try:
+            connection.connect()
+        except (ssl.SSLEOFError, ConnectionResetError):
+            return None
         return x509.load_der_x509_certificate(connection.sock.getpeercert(binary_form=True))
 
 
@@ -183,5 +200,7 @@ def test_renewing_the_certificate_drops_no_request(rig):
             assert "Locked" in kube.refusal(obj, dry_run=True)
             for replica in replicas:  # The API server keeps its connection, so these make the handshakes.
                 assert refusal_by(kube, replica, obj, dry_run=True)
-        assert old not in [_certificate(kube, each) for each in replicas]
+        assert all(
+            _certificate(kube, each).not_valid_after_utc > old.not_valid_after_utc for each in replicas
+        )
         assert "Locked" in kube.refusal(obj, dry_run=True)
