@@ -17,7 +17,7 @@ from deletionguard.decide.messages import one_line
 from deletionguard.decide.world import Hold
 from deletionguard.gates.base import GateKind, Run, Step, Verdict
 from deletionguard.gates.check import lean
-from deletionguard.gates.retain_volume import MOUNTED, parked
+from deletionguard.gates.retain_volume import parked
 from deletionguard.kube.client import ApiError
 
 _LOCKED = Verdict("Waiting", "Locked", "is Locked")
@@ -139,10 +139,10 @@ async def park_for_restore(run: Run) -> bool:
 
 def _is_waived(run: Run, result: GateResult) -> bool:
     """An override of a whole object forfeits no snapshot that can be had, and none forfeits the parking."""
-    override = run.record.status.override
-    if not override or result.cleared or result.reason in (MOUNTED, "Error"):
+    override, volume = run.record.status.override, run.record.status.volume
+    if not override or result.cleared or result.reason == "Error":
         return False
-    if result.reason == "Refused" and run.node.is_a(CLAIM) and not run.record.status.volume:
+    if run.node.is_a(CLAIM) and (volume is None or volume.state == "Moving"):
         return False
     return result.state == "Failed" or bool(override.of_terminating)
 

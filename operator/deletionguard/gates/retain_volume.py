@@ -8,7 +8,6 @@ from deletionguard.gates.base import GateKind, Run, Step, Verdict
 from deletionguard.vault import volumes
 
 _IN_USE = "kubernetes.io/pvc-protection"
-MOUNTED = "Mounted"
 
 
 async def parked(run: Run) -> Verdict | None:
@@ -23,13 +22,13 @@ async def parked(run: Run) -> Verdict | None:
                 if pods
                 else "it is in use"
             )
-            return Verdict("Queued", MOUNTED, why)
+            return Verdict("Queued", "Mounted", why)
         try:
             if not await volumes.begin(run, claim):
                 return Verdict("Passed", "NothingToSave", "the claim is bound to no volume")
         except volumes.Busy:
             run.look_again(1)
-            return Verdict("Queued", MOUNTED, "its restore is still being finished")
+            return Verdict("Queued", "Mounted", "its restore is still being finished")
     assert status.volume
     if status.volume.available and run.bound_in_vault is None:
         run.bound_in_vault = await volumes.keep_parked(run, status.volume)
