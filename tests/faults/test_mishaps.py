@@ -12,7 +12,6 @@ from tests.faults.proxy import Meddler, Reply
 from tests.scenarios.steps import (
     APPROVAL,
     RETAIN,
-    gate_of,
     only_snapshot_left,
     restored,
     status_of,
@@ -91,28 +90,31 @@ def test_a_restore_whose_end_went_unrecorded_leaves_the_volume_to_its_next_delet
         assert restored(kube, again) == newer
 
 
-class Pausing(Meddler):
-    """Holds the first read of that path until it is told to go on."""
+class Overtaking(Meddler):
+    """No volume expires before that path is read, and the read is held until it is told to go on."""
 
     def __init__(self, path):
         self.reached, self.go_on = threading.Event(), threading.Event()
         self._path = path
 
     async def request(self, call, forward):
-        if call.method == "GET" and call.url.path == self._path and not self.reached.is_set():
-            self.reached.set()
-            await asyncio.to_thread(self.go_on.wait, PATIENCE)
+        if not self.reached.is_set():
+            if b'"Releasing"' in call.body:
+                return Reply.error(500)
+            if call.method == "GET" and call.url.path == self._path:
+                self.reached.set()
+                await asyncio.to_thread(self.go_on.wait, PATIENCE)
         return await forward(call)
 
 
 def test_a_restore_that_is_overtaken_by_the_volume_s_expiry_uses_the_snapshot(rig, operator, home):
     kube = rig.kube
-    claim, data, _ = saved(kube, home, {"name": "final", "snapshot": {"keepVolumeFor": "3s"}})
-    operator.proxy.meddler = pausing = Pausing(CLAIM.path(home, "copy"))
+    operator.proxy.meddler = overtaking = Overtaking(CLAIM.path(home, "copy"))
+    claim, data, _ = saved(kube, home, {"name": "final", "snapshot": {"keepVolumeFor": "1s"}})
     action = kube.act("Restore", claim, wait=False, restore={"name": "copy"})
-    wait_for(pausing.reached.is_set)
+    wait_for(overtaking.reached.is_set)
     only_snapshot_left(kube, claim)
-    pausing.go_on.set()
+    overtaking.go_on.set()
 
     succeeded(kube.ended(action))
     assert kube.read(home, "copy") == data
@@ -134,14 +136,24 @@ def test_a_restore_outlasts_a_moment_without_rights(rig, operator, home):
     assert kube.read(claim) == data
 
 
-def test_an_override_does_not_let_a_claim_go_while_its_volume_cannot_be_read(rig, operator, home):
+@pytest.mark.parametrize(
+    ("method", "reply", "reason"),
+    [("GET", NO_RIGHT, "forbidden"), ("GET", Reply.error(500), "500"), ("PATCH", NO_RIGHT, "forbidden")],
+    ids=["read refused", "timed out", "move refused"],
+)
+def test_an_override_does_not_let_a_claim_go_before_its_volume_is_parked(
+    rig, operator, home, method, reply, reason
+):
     kube = rig.kube
     claim, data = kube.filled_claim(home)
-    kube.protect(home, claim, gates=[RETAIN], mode="Locked")
+    kube.protect(home, claim, gates=[{**RETAIN, "timeout": "1s"}], mode="Locked")
     succeeded(kube.act("Override", claim, reason="a test"))
-    operator.proxy.meddler = Failing(lambda call: call.url.name == claim["spec"]["volumeName"], NO_RIGHT)
+    failing = method, claim["spec"]["volumeName"]
+    operator.proxy.meddler = Failing(lambda call: (call.method, call.url.name) == failing, reply)
     kube.delete(claim)
-    gate_of(kube, claim, "Failed", "Refused")
+    status = status_of(kube, claim, lambda it: it["gates"][-1]["state"] == "Failed" or it.get("releasedAt"))
+    assert status["phase"] == "Saving"
+    assert reason in status["message"]
 
     operator.proxy.meddler = Meddler()
     kube.gone(claim)
@@ -207,22 +219,14 @@ def test_a_server_side_apply_can_drop_the_last_setting_of_a_gate_or_a_selector(r
 
 
 class Behind(Meddler):
-    """Holds back the watch of ConfigMaps until an action has been read twice."""
+    """Holds back the watch of ConfigMaps until it is told to go on."""
 
     def __init__(self):
-        self._reads, self._caught_up = 0, asyncio.Event()
-
-    async def request(self, call, forward):
-        self._reads += (
-            call.method == "GET" and call.plural == "deletionactions" and "/namespaces/" in call.url.path
-        )
-        if self._reads > 1:
-            self._caught_up.set()
-        return await forward(call)
+        self.go_on = threading.Event()
 
     async def events(self, call):
         if call.plural == "configmaps":
-            await self._caught_up.wait()
+            await asyncio.to_thread(self.go_on.wait, PATIENCE)
 
 
 def test_an_approval_waits_for_a_watch_that_is_behind(rig, operator, home):
@@ -233,7 +237,15 @@ def test_an_approval_waits_for_a_watch_that_is_behind(rig, operator, home):
             "finalizers"
         ]
     )
-    operator.proxy.meddler = Behind()
+    operator.proxy.meddler = behind = Behind()
     obj = kube.create(build.config_map(home, labels={"app": "db"}))
     kube.refusal(obj)
-    succeeded(approver.act("Approve", obj))
+    action = approver.act("Approve", obj, wait=False)
+    waiting = kube.until(action, lambda it: it.get("status"))["status"]
+    assert (waiting["phase"], waiting["message"]) == (
+        "Running",
+        "Waiting for the operator's watch of ConfigMap/settings",
+    )
+
+    behind.go_on.set()
+    succeeded(kube.ended(action))

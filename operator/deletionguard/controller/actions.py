@@ -55,18 +55,23 @@ class Actions:
             await client.change(ACTION, action, {"status": status.dump()}, sub="status")
         if status.phase == "Succeeded" and action["spec"]["type"] == "Override":
             self._metrics.overrides.labels(key[0]).inc()
-        return 5.0 if status.phase == "Running" else _KEPT_FOR.total_seconds()
+        if status.phase == "Running":
+            return 5.0 if status.records else 1.0  # A change to one of its records wakes it sooner.
+        return _KEPT_FOR.total_seconds()
 
     async def _carry_out(
         self, key: Key, action: Obj, before: ActionStatus | None, now: datetime
     ) -> ActionStatus:
         cluster = self._cluster
-        order = await self._order(action, now, started=before is not None)
+        order = await self._order(action, now, started=bool(before and before.records))
+        unseen = [] if order.spec.type in ("Restore", "Purge") else acts.without_object(cluster, order)
         if before and order.spec.type == "Restore":
             known = cluster.world.records_by_name
             records, message = [known[name] for name in before.records if name in known], ""
-        elif order.spec.type not in ("Restore", "Purge") and (done := acts.outlived(cluster, order)):
-            records, message = [done], f"It was carried out, and {done.spec.target} has gone since"
+        elif records := [each for each in unseen if order.is_in(each)]:
+            message = f"It was carried out, and {records[0].spec.target} has gone since"
+        elif awaited := [each.spec.target for each in unseen if each.is_open]:
+            return ActionStatus(phase="Running", message=f"Waiting for the operator's watch of {awaited[0]}")
         else:
             records, message = await _ACTS[order.spec.type](cluster, order)
             for record in records:

@@ -15,7 +15,6 @@ from deletionguard.decide.node import Node
 from deletionguard.gates.approval import qualifies
 from deletionguard.gates.assess import assess
 from deletionguard.gates.base import Run
-from deletionguard.kube.client import ApiError
 
 
 class Refused(Exception):
@@ -61,8 +60,6 @@ def find_node(cluster: Cluster, order: Order) -> Node:
     target = order.spec.target
     kind = group_of(target.api_version), target.kind
     node = cluster.world.graph.get(kind, "" if order.is_namespace else order.home, target.name)
-    if not node and any(_is_open_for(order, each) for each in cluster.world.records.values()):
-        raise ApiError(409, f"the watch has not yet brought {target.kind}/{target.name}")
     if not node or node.home != order.home or target.uid not in (None, node.uid):
         where = f"namespace {order.home}" if order.home else "the cluster"
         raise Refused(
@@ -71,19 +68,16 @@ def find_node(cluster: Cluster, order: Order) -> Node:
     return node
 
 
-def outlived(cluster: Cluster, order: Order) -> Record | None:
-    """The record that an action changed, if its object went before the action's status was written."""
+def without_object(cluster: Cluster, order: Order) -> list[Record]:
+    """The records of an action's target whose object has gone, or has not yet come by the watch."""
     world, target = cluster.world, order.spec.target
-    for uid, record in world.records.items():
-        named = (record.spec.target.kind, record.spec.target.name) == (target.kind, target.name)
-        if named and uid not in world.graph.by_uid and order.is_in(record):
-            return record
-    return None
-
-
-def _is_open_for(order: Order, record: Record) -> bool:
-    ref, target = record.spec.target, order.spec.target
-    return record.is_open and (ref.home, ref.kind, ref.name) == (order.home, target.kind, target.name)
+    return [
+        each
+        for uid, each in world.records.items()
+        if (each.spec.target.home, each.spec.target.kind, each.spec.target.name)
+        == (order.home, target.kind, target.name)
+        and uid not in world.graph.by_uid
+    ]
 
 
 async def _open_record(cluster: Cluster, order: Order, node: Node) -> Record:
