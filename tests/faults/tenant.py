@@ -149,6 +149,7 @@ class Tenant:
 
     def _require_refusal(self, obj, cause, **options):
         assert cause in self.kube.refusal(obj, **options)
+        assert is_whole(self.kube, obj), f"P1: {obj['metadata']['name']} is going though it was refused"
         self.counts["refusals"] += 1
 
     def _delete_a_claim(self):
