@@ -86,7 +86,7 @@ class Finalizers:
 
 def _saved_data_exists(claim: Ref) -> str:
     return (
-        "This claim is new and empty, but the data of an earlier claim of its name is saved. "
+        "This claim started empty, but the data of an earlier claim of its name is saved. "
         f"To bring that back: {messages.command('restore', claim)}"
     )
 
