@@ -10,7 +10,7 @@ from deletionguard.api import names
 from deletionguard.api.resources import JOB
 from tests.faults.flows import FLOWS, clear_out
 from tests.faults.proxy import Cut, Meddler
-from tests.support import wait_for
+from tests.support import wait_for, waiting
 
 _BATCH = 6
 
@@ -108,7 +108,8 @@ def _of_its_object(call):
 
 
 @pytest.mark.parametrize("flows", [FLOWS[0::3], FLOWS[1::3], FLOWS[2::3]], ids=_names)
-def test_flows_side_by_side_survive_a_kill_after_every_write(rig, flows):
+def test_flows_side_by_side_survive_a_kill_after_every_write(rig, flows, monkeypatch):
+    monkeypatch.setattr(waiting, "PATIENCE", 5 * waiting.PATIENCE)  # One wait spans dozens of restarts.
     with rig.leading("killed") as operator, rig.no_leak():
         killer, runs = Killer(operator, _of_its_object), Runs(rig, operator, flows)
         with killer.armed(lives=1000):

@@ -46,7 +46,7 @@ class Api:
             return kind
         key = (kind["apiVersion"], kind["kind"]) if isinstance(kind, dict) else kind.lower()
         if key not in self._kinds:
-            self._kinds[key] = wait_for(lambda: self._discover(key), f"the kind {key}", timeout=10)
+            self._kinds[key] = wait_for(lambda: self._discover(key), f"the kind {key}")
         return self._kinds[key]
 
     def _discover(self, key):

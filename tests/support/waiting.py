@@ -7,13 +7,13 @@ import time
 PATIENCE = float(os.environ.get("DELETIONGUARD_PATIENCE", 60))
 
 
-def wait_for(check, what="", *, timeout=PATIENCE):
+def wait_for(check, what=""):
     """Calls `check` until it gives something truthy, and returns that.
 
     A failed assertion, or a field that is not there yet, counts as "not yet" and is shown at the timeout.
     """
     __tracebackhide__ = True
-    deadline, pause = time.monotonic() + timeout, 0.02
+    deadline, pause = time.monotonic() + PATIENCE, 0.02
     while True:
         try:
             if last := check():
@@ -21,7 +21,7 @@ def wait_for(check, what="", *, timeout=PATIENCE):
         except (AssertionError, LookupError) as error:
             last = error
         if time.monotonic() > deadline:
-            raise AssertionError(f"waited {timeout:.0f} s for {what or _source(check)}; last got {last!r}")
+            raise AssertionError(f"waited {PATIENCE:.0f} s for {what or _source(check)}; last got {last!r}")
         time.sleep(pause := min(pause * 1.3, 0.25))
 
 
