@@ -14,7 +14,7 @@ demo: .venv/ready
 	$(BIN)/deletionguard demo
 
 test: .venv/ready
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 3 $(ARGS)
 
 # See docs/argocd.md for what it needs. The namespace has no network, so run `make test` once before.
 test-argocd: .venv/ready
