@@ -161,8 +161,7 @@ async def _tried(drill: Drill, step: str, subject: Subject, attempt: Awaitable[V
     except ApiError as error:
         if error.status in (0, 401):
             raise
-        lacks_rights = error.status == 403 and " cannot " in error.message
-        verdict = "NotVerified" if lacks_rights else "Failed", error.message
+        verdict = "NotVerified" if error.lacks_right else "Failed", error.message
     return Finding(step, str(subject.target) if drill.namespace else subject.target.located, *verdict)
 
 
