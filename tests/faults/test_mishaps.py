@@ -138,7 +138,11 @@ def test_a_restore_outlasts_a_moment_without_rights(rig, operator, home):
 
 @pytest.mark.parametrize(
     ("method", "reply", "reason"),
-    [("GET", NO_RIGHT, "forbidden"), ("GET", Reply.error(500), "500"), ("PATCH", NO_RIGHT, "forbidden")],
+    [
+        ("GET", NO_RIGHT, "forbidden"),
+        ("GET", Reply.error(500), "injected 500"),
+        ("PATCH", NO_RIGHT, "forbidden"),
+    ],
     ids=["read refused", "timed out", "move refused"],
 )
 def test_an_override_does_not_let_a_claim_go_before_its_volume_is_parked(

@@ -7,7 +7,7 @@ from deletionguard.api.resources import NAMESPACE, RECORD, VOLUME
 from deletionguard.kube.client import ApiError
 from tests.scenarios import steps
 from tests.scenarios.steps import APPROVAL, RETAIN, failed, guarded_map
-from tests.support import build
+from tests.support import build, wait_for
 
 ROLES = ("admin", "deletionguard-approver", "deletionguard-overrider")
 
@@ -28,6 +28,28 @@ def test_with_the_operator_down_only_guarded_objects_and_their_containers_stay(s
             kube.gone(obj)
         kube.delete(NAMESPACE, None, elsewhere)
     assert steps.ours(kube, claim) == ["deletionguard.io/guard"]
+
+
+def test_a_missing_right_is_told_from_the_api_server_s_other_refusals(kube, ns):
+    """A restore waits for a right, and gives up on the others."""
+    obj, _ = guarded_map(kube, ns, mode="Locked")
+    hard = {"persistentvolumeclaims": "0"}
+    quota = kube.create(build.manifest("v1", "ResourceQuota", ns, "none", spec={"hard": hard}))
+    kube.patch(quota, {"status": {"hard": hard, "used": hard}}, sub="status")
+    viewer = kube.tenant(ns, "view")
+
+    def lacks_right(act, *what, **options):
+        try:
+            act(*what, **options)
+        except ApiError as error:
+            return [error.status, error.lacks_right]
+        return None
+
+    claim = build.claim(ns)
+    assert lacks_right(viewer.create, claim) == [403, True]
+    assert lacks_right(viewer.get, VOLUME, None, "any") == [403, True]
+    assert lacks_right(kube.delete, obj) == [403, False]
+    assert wait_for(lambda: lacks_right(kube.create, claim, dry_run=True)) == [403, False]
 
 
 def test_a_tenant_reaches_no_record_of_another_namespace_nor_of_an_earlier_one_of_its_name(kube, ns):
