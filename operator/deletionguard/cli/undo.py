@@ -88,7 +88,7 @@ async def restore(
         ]
 
     patience = waiter(timeout)
-    plans = [await restore_plan.plan(records, request, patience) for request in requests]
+    plans = await restore_plan.plan_all(records, requests, patience)
     if not dry_run:
         return _report(await undo.restore(records, plans, patience, yes), output)
     await undo.check(records.client, plans)

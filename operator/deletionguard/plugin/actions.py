@@ -1,5 +1,6 @@
 """Creates DeletionActions and follows them to their end."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -19,6 +20,7 @@ from deletionguard.api.base import Person
 from deletionguard.api.record import Record
 from deletionguard.api.resources import ACTION, NAMESPACE, RECORD, WHO_AM_I, Obj
 from deletionguard.kube.client import Client
+from deletionguard.kube.informer import Key, key_of
 from deletionguard.plugin import objects
 from deletionguard.plugin.errors import Code, Problem
 from deletionguard.plugin.objects import Target
@@ -30,25 +32,6 @@ _ABSENT_SECONDS = 60
 
 async def whoami(client: Client) -> Person:
     return Person.of((await client.create(WHO_AM_I, {}))["status"]["userInfo"])
-
-
-async def _why_the_vault(
-    client: Client, kind: ActionType, target: Target, records: Sequence[Record]
-) -> str | None:
-    if target.home is None:
-        return f"{target} has no namespace"
-    namespace = await objects.if_allowed(client.get(NAMESPACE, None, target.home))
-    if namespace is None:
-        return f"namespace {target.home} has gone" if await client.can("get", NAMESPACE) else None
-    if objects.is_terminating(namespace):
-        return f"namespace {target.home} is Terminating"
-    for record in records:
-        if record.spec.namespace_uid == objects.uid_of(namespace):
-            continue
-        # The operator puts a copy into a namespace that inherits the save.
-        if kind == "Purge" or not await objects.if_allowed(client.get(RECORD, target.home, record.name)):
-            return f"this was saved from an earlier namespace called {target.home}"
-    return None
 
 
 @dataclass(frozen=True)
@@ -63,44 +46,83 @@ class Draft:
         return str(self.manifest["metadata"]["namespace"])
 
 
-async def draft(
-    client: Client,
-    kind: ActionType,
-    target: Target,
-    *,
-    uid: str | None,
-    records: Sequence[Record] = (),
-    reason: str | None = None,
-    restore: RestoreOptions | None = None,
-    resume: ResumeOptions | None = None,
-) -> Draft:
-    """Places the action where it reaches `records`, and tries it as a dry run."""
-    vault = await _why_the_vault(client, kind, target, records)
-    where = names.VAULT if vault or not target.home else target.home
-    verb = verb_of(kind)
-    if not await client.can(verb, ACTION, where):
-        because = f"{vault}, so " if vault else ""
-        raise Problem(
-            f"{because}you need the verb `{verb}` on deletionactions in {where}, and lack it", Code.FORBIDDEN
-        )
-    try:
-        aim = ActionTarget(
-            api_version=target.resource.api_version,
-            kind=target.resource.kind,
-            name=target.name,
-            namespace=target.namespace if vault else None,
-            uid=uid,
-        )
-        spec = ActionSpec(
-            type=kind, target=aim, reason=reason, restore=restore, resume=resume, author=await whoami(client)
-        )
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise Problem(f"{first['loc'][-1]}: {first['msg']}", Code.USAGE) from None
-    metadata = {"generateName": f"{kind.lower()}-{names.slug(target.name, 30)}-", "namespace": where}
-    manifest = {"metadata": metadata, "spec": spec.dump()}
-    await client.create(ACTION, manifest, dry_run=True)
-    return Draft(target, manifest)
+class Drafter:
+    """Drafts actions of one type. What many of them have in common, it asks the API server once."""
+
+    def __init__(self, client: Client, kind: ActionType, reason: str | None = None) -> None:
+        self._client = client
+        self._kind: ActionType = kind
+        self._reason = reason
+        self._author: Person | None = None
+        self._namespaces: dict[str, Obj | None] = {}
+        self._allowed_in: set[str] = set()
+
+    async def draft(
+        self,
+        target: Target,
+        *,
+        uid: str | None,
+        records: Sequence[Record] = (),
+        restore: RestoreOptions | None = None,
+        resume: ResumeOptions | None = None,
+    ) -> Draft:
+        """Places the action where it reaches `records`, and tries it as a dry run."""
+        vault = await self._why_the_vault(target, records)
+        where = names.VAULT if vault or not target.home else target.home
+        await self._check_verb(where, vault)
+        self._author = self._author or await whoami(self._client)
+        try:
+            aim = ActionTarget(
+                api_version=target.resource.api_version,
+                kind=target.resource.kind,
+                name=target.name,
+                namespace=target.namespace if vault else None,
+                uid=uid,
+            )
+            spec = ActionSpec(
+                type=self._kind,
+                target=aim,
+                reason=self._reason,
+                restore=restore,
+                resume=resume,
+                author=self._author,
+            )
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise Problem(f"{first['loc'][-1]}: {first['msg']}", Code.USAGE) from None
+        prefix = f"{self._kind.lower()}-{names.slug(target.name, 30)}-"
+        manifest = {"metadata": {"generateName": prefix, "namespace": where}, "spec": spec.dump()}
+        await self._client.create(ACTION, manifest, dry_run=True)
+        return Draft(target, manifest)
+
+    async def _check_verb(self, where: str, why_the_vault: str | None) -> None:
+        verb = verb_of(self._kind)
+        if where not in self._allowed_in and not await self._client.can(verb, ACTION, where):
+            because = f"{why_the_vault}, so " if why_the_vault else ""
+            raise Problem(
+                f"{because}you need the verb `{verb}` on deletionactions in {where}, and lack it",
+                Code.FORBIDDEN,
+            )
+        self._allowed_in.add(where)
+
+    async def _why_the_vault(self, target: Target, records: Sequence[Record]) -> str | None:
+        client, home = self._client, target.home
+        if home is None:
+            return f"{target} has no namespace"
+        if home not in self._namespaces:
+            self._namespaces[home] = await objects.if_allowed(client.get(NAMESPACE, None, home))
+        namespace = self._namespaces[home]
+        if namespace is None:
+            return f"namespace {home} has gone" if await client.can("get", NAMESPACE) else None
+        if objects.is_terminating(namespace):
+            return f"namespace {home} is Terminating"
+        for record in records:
+            if record.spec.namespace_uid == objects.uid_of(namespace):
+                continue
+            # The operator puts a copy into a namespace that inherits the save.
+            if self._kind == "Purge" or not await objects.if_allowed(client.get(RECORD, home, record.name)):
+                return f"this was saved from an earlier namespace called {home}"
+        return None
 
 
 @dataclass
@@ -146,11 +168,19 @@ async def submit(client: Client, drafted: Draft, unfinished: Sequence[Obj] | Non
     return Submitted(drafted.target, where, action["metadata"]["name"])
 
 
-async def _refresh(client: Client, action: Submitted) -> None:
-    found = await client.get(ACTION, action.namespace, action.name)
-    if found is None:
-        raise Problem(f"the action {action.name} in {action.namespace} was deleted before it ended")
-    action.status = ActionStatus.model_validate(found["status"]) if found.get("status") else None
+async def _refresh(client: Client, actions: Sequence[Submitted]) -> None:
+    """With one request for each namespace, if we may list."""
+    listed: dict[Key, Obj] = {}
+    for namespace, count in Counter(action.namespace for action in actions).items():
+        if count > 1:
+            there = await objects.if_allowed(client.list(ACTION, namespace)) or ()
+            listed |= {key_of(raw): raw for raw in there}
+    for action in actions:
+        place = action.namespace, action.name
+        found = listed.get(place) or await client.get(ACTION, *place)
+        if found is None:
+            raise Problem(f"the action {action.name} in {action.namespace} was deleted before it ended")
+        action.status = ActionStatus.model_validate(found["status"]) if found.get("status") else None
 
 
 async def follow(
@@ -159,8 +189,8 @@ async def follow(
     """Waits until the operator has finished them all, or has at least taken them up."""
     then = "The action is stored, and the operator will carry it out; run this command again to follow it"
     async for waited in waiter.until("the operator", then):
-        for action in (action for action in actions if not action.finished):
-            await _refresh(client, action)
+        await _refresh(client, [action for action in actions if not action.finished])
+        for action in actions:
             if not action.finished:
                 waiter.report(str(action.target), action.message)
         if all(action.status if only_start else action.finished for action in actions):

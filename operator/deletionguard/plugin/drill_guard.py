@@ -99,7 +99,7 @@ class GuardedScratch(Scratch):
     ) -> actions.Submitted:
         """The scratch guard owns the action, so that both go together."""
         uid = self.claim_uids[claim.name]
-        drafted = await actions.draft(self.client, kind, claim, uid=uid, reason="A drill", restore=restore)
+        drafted = await actions.Drafter(self.client, kind, "A drill").draft(claim, uid=uid, restore=restore)
         owner = {"apiVersion": GUARD.api_version, "kind": GUARD.kind, "name": self.guard.name}
         drafted.manifest["metadata"]["ownerReferences"] = [{**owner, "uid": self._guard_uid}]
         return await actions.submit(self.client, drafted)

@@ -43,7 +43,7 @@ async def purge(
             "phase": "Succeeded",
             "message": message,
         }
-    drafted = await actions.draft(records.client, "Purge", target, uid=uid, records=holding, reason=reason)
+    drafted = await actions.Drafter(records.client, "Purge", reason).draft(target, uid=uid, records=holding)
     note("This erases:")
     for record in holding:
         note(f"  {_describe(record)}")

@@ -1,6 +1,6 @@
 """Reads DeletionRecords: the copies in a namespace, and the vault's when they are needed and allowed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from deletionguard.api import names
@@ -50,9 +50,17 @@ class Records:
 
     async def ever_in(self, namespace: str | None) -> list[Record]:
         """With vault rights, also the records of earlier namespaces of that name."""
-        if namespace and not await self.vault_allowed():
-            return await self.copies(namespace)
-        return [record for record in await self.everywhere() if home_of(record) == namespace]
+        return (await self.ever_in_each([namespace]))[namespace]
+
+    async def ever_in_each(self, namespaces: Iterable[str | None]) -> dict[str | None, list[Record]]:
+        """As `ever_in`, with one listing of the vault."""
+        found: dict[str | None, list[Record]] = {namespace: [] for namespace in namespaces}
+        if all(found) and not await self.vault_allowed():
+            return {namespace: await self.copies(str(namespace)) for namespace in found}
+        for record in await self.everywhere():
+            if home_of(record) in found:
+                found[home_of(record)].append(record)
+        return found
 
     async def ever_of(self, target: Target) -> list[Record]:
         return [record for record in await self.ever_in(target.home) if target.names(record.spec.target)]

@@ -48,8 +48,8 @@ async def _carry_out(
 ) -> tuple[Submitted, str, Record | None]:
     restoring = await _being_restored(records, target) if kind == "Cancel" else None
     uid, record = (restoring.uid, restoring.record) if restoring else await _subject(records, target)
-    drafted = await actions.draft(
-        records.client, kind, target, uid=uid, reason=reason, records=[restoring.record] if restoring else []
+    drafted = await actions.Drafter(records.client, kind, reason).draft(
+        target, uid=uid, records=[restoring.record] if restoring else []
     )
     if record and record.is_open:
         request = record.spec.request

@@ -27,8 +27,9 @@ async def check(client: Client, plans: Sequence[RestorePlan]) -> list[_Order]:
     """Shows the plans, and finds out whether we may carry them out."""
     orders = []
     for plan in plans:
+        drafter = actions.Drafter(client, "Restore", plan.request.reason)
         orders += [
-            _Order(plan.request, step, await _draft(client, plan.request, step)) for step in plan.steps
+            _Order(plan.request, step, await _draft(drafter, plan.request, step)) for step in plan.steps
         ]
         restore_plan.show(plan)
         claims, pods = any(step.newer for step in plan.steps), any(step.pods for step in plan.steps)
@@ -49,7 +50,8 @@ async def restore(
     # Those that need nothing more of us come first, so that they go on if this command is interrupted.
     orders.sort(key=lambda order: order.step.newer is not None)
     submitted = await _submit(records, orders, waiter)
-    await actions.follow(client, submitted, waiter, only_start=True)
+    if any(order.step.pods for order in orders):
+        await actions.follow(client, submitted, waiter, only_start=True)
     for order, action in zip(orders, submitted, strict=True):
         if not action.finished:
             await set_aside.stop(client, order.step.pods)
@@ -65,16 +67,10 @@ def _needs_consent(plan: RestorePlan) -> bool:
     return is_unbounded or plan.new_namespace or any(step.newer or step.pods for step in plan.steps)
 
 
-async def _draft(client: Client, request: RestoreRequest, step: RestoreStep) -> Draft:
+async def _draft(drafter: actions.Drafter, request: RestoreRequest, step: RestoreStep) -> Draft:
     save = step.save
-    return await actions.draft(
-        client,
-        "Restore",
-        saves.target_of(save),
-        uid=save.uid,
-        records=[save.record],
-        reason=request.reason,
-        restore=request.options(),
+    return await drafter.draft(
+        saves.target_of(save), uid=save.uid, records=[save.record], restore=request.options()
     )
 
 

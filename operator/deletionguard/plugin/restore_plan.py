@@ -1,8 +1,10 @@
 """What a `restore` would do: which saves it means, and what must give way to them. It changes nothing."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import chain
 
 from deletionguard.api.action import RestoreOptions
 from deletionguard.api.base import stamp
@@ -84,18 +86,28 @@ async def _terminating_claims(client: Client, target: Target) -> dict[str, Obj]:
     return {objects.uid_of(claim): claim for claim in claims or () if objects.is_terminating(claim)}
 
 
-async def _candidates(records: Records, request: RestoreRequest) -> list[Save]:
-    """A claim that was deleted a moment ago is waited for, or an older save would be taken for it."""
-    target = request.target
-    held = {
+async def _held_claims(client: Client, target: Target) -> dict[str, Obj]:
+    return {
         uid: claim
-        for uid, claim in (await _terminating_claims(records.client, target)).items()
+        for uid, claim in (await _terminating_claims(client, target)).items()
         if objects.guards_on(claim) and (target.resource != CLAIM or claim["metadata"]["name"] == target.name)
     }
+
+
+async def _candidates(records: Records, requests: Sequence[RestoreRequest]) -> list[list[Save]]:
+    """For each request.
+
+    A claim that was deleted a moment ago is waited for, or an older save would be taken for it.
+    """
+    held: dict[str, Obj] = {}
+    for request in requests:
+        held |= await _held_claims(records.client, request.target)
     async for waited in Waiter().until("the record of the deletion"):
-        known = await records.ever_in(target.home)
+        known = await records.ever_in_each(request.target.home for request in requests)
         late = held.keys() - {
-            record.spec.target.uid for record in known if record.status.phase in ("Saving", "Deleted")
+            record.spec.target.uid
+            for record in chain.from_iterable(known.values())
+            if record.status.phase in ("Saving", "Deleted")
         }
         if not late:
             break
@@ -103,8 +115,13 @@ async def _candidates(records: Records, request: RestoreRequest) -> list[Save]:
             name = held[late.pop()]["metadata"]["name"]
             raise Problem(f"pvc/{name} is held but has no record yet: is the operator running?", Code.WAITING)
     aside = {uid for uid, claim in held.items() if is_set_aside(claim["metadata"].get("annotations"), uid)}
-    found = saves.candidates(known, target, request.since)
-    return [replace(save, set_aside=True) if save.uid in aside else save for save in found]
+    return [
+        [
+            replace(save, set_aside=True) if save.uid in aside else save
+            for save in saves.candidates(known[request.target.home], request.target, request.since)
+        ]
+        for request in requests
+    ]
 
 
 async def _nothing_saved(records: Records, request: RestoreRequest) -> Problem:
@@ -123,8 +140,7 @@ async def _nothing_saved(records: Records, request: RestoreRequest) -> Problem:
     return await records.missing(f"no data of {target.located}{which} is saved (see `{history}`)")
 
 
-async def _choose(records: Records, request: RestoreRequest) -> list[Save]:
-    found = await _candidates(records, request)
+async def _choose(records: Records, request: RestoreRequest, found: list[Save]) -> list[Save]:
     chosen = (
         saves.first_since(found) if request.since and not request.uid else saves.chosen(found, request.uid)
     )
@@ -190,21 +206,29 @@ def _check(request: RestoreRequest) -> None:
         )
 
 
-async def plan(records: Records, request: RestoreRequest, waiter: Waiter) -> RestorePlan:
-    _check(request)
-    client = records.client
-    new_namespace = await _needs_namespace(client, request.destination, waiter)
+async def plan_all(records: Records, requests: Sequence[RestoreRequest], waiter: Waiter) -> list[RestorePlan]:
+    for request in requests:
+        _check(request)
+    missing = [await _needs_namespace(records.client, request.destination, waiter) for request in requests]
+    candidates = await _candidates(records, requests)
+    return [
+        RestorePlan(request, await _steps(records, request, found), new_namespace)
+        for request, found, new_namespace in zip(requests, candidates, missing, strict=True)
+    ]
+
+
+async def _steps(records: Records, request: RestoreRequest, found: list[Save]) -> list[RestoreStep]:
     steps = []
-    for save in await _choose(records, request):
+    for save in await _choose(records, request, found):
         if step := await _step(records, request, save):
             steps.append(step)
         else:
             again = saves.target_of(save).command("restore", "--as", "NAME")
             note(f"{saves.target_of(save)} was never deleted. For its snapshot: {again}")
     if pods := [pod for step in steps for pod in step.pods]:
-        terminating = await _terminating_claims(client, request.new_claim(steps[0].save))
+        terminating = await _terminating_claims(records.client, request.new_claim(steps[0].save))
         set_aside.check_nothing_is_lost(pods, terminating.values())
-    return RestorePlan(request, steps, new_namespace)
+    return steps
 
 
 async def everywhere(records: Records, since: datetime, reason: str | None) -> list[RestoreRequest]:

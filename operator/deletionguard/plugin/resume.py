@@ -21,7 +21,7 @@ async def resume(
 ) -> Submitted:
     guard = await _find_guard(client, words, namespace)
     options = ResumeOptions(duration=pause) if pause else None
-    drafted = await actions.draft(client, "Resume", guard, uid=None, reason=reason, resume=options)
+    drafted = await actions.Drafter(client, "Resume", reason).draft(guard, uid=None, resume=options)
     return await actions.carry_out(client, drafted, waiter)
 
 
