@@ -28,7 +28,6 @@ from deletionguard.api.resources import (
     Resource,
 )
 from deletionguard.cluster import documents
-from deletionguard.cluster.compact import compact
 from deletionguard.cluster.kinds import in_any_version
 from deletionguard.decide.brake import BrakeLedger
 from deletionguard.decide.finalizers import installed_deployers
@@ -208,9 +207,10 @@ class ClusterView:
 
     def put_record(self, obj: Obj) -> None:
         name = obj["metadata"]["name"]
-        old = self.state.records_by_name.get(name)
-        if old and not is_older(old.version or "", obj["metadata"]["resourceVersion"]):
+        known = self.state.summaries.get(self.state.records_by_name.uids.get(name, ""))
+        if known and not is_older(known.version, obj["metadata"]["resourceVersion"]):
             return
+        old = self.state.records_by_name.get(name)
         try:
             record = Record.parse(obj)
         except (ValueError, KeyError) as error:
@@ -219,7 +219,7 @@ class ClusterView:
             self.state.unreadable_records.add(name)
             return
         self.state.unreadable_records.discard(name)
-        self.state.set_record(name, compact(record) if record.is_released else record)
+        self.state.set_record(name, record)
         self.listener.record_changed(old, record)
 
     def drop_record(self, key: Key) -> None:

@@ -222,8 +222,8 @@ class Leader:
         self._guards.forget_readiness()
         for key in state.terms:
             self.scheduler.recount_guard(key)
-        for uid, record in state.records.items():
-            if record.is_open:
+        for uid, summary in state.summaries.items():
+            if summary.is_open:
                 self.scheduler.soon(DeletionWork(uid))
         for obj in state.graph.by_uid.values():
             if obj.marked:

@@ -66,14 +66,12 @@ def _find_object(cluster: ClusterAccess, action: Action) -> WatchedObject:
 
 def _records_without_object(cluster: ClusterAccess, action: Action) -> list[Record]:
     """The records of an action's target whose object has gone, or has not yet come by the watch."""
-    wanted = action.home, action.spec.target.kind, action.spec.target.name
-    unseen = (
-        record for uid, record in cluster.state.records.items() if uid not in cluster.state.graph.by_uid
-    )
+    wanted = action.spec.target.kind, action.spec.target.name
     return [
         record
-        for record in unseen
-        if (record.spec.target.home, record.spec.target.kind, record.spec.target.name) == wanted
+        for record in cluster.state.records_in(action.home)
+        if (record.spec.target.kind, record.spec.target.name) == wanted
+        and record.spec.target.uid not in cluster.state.graph.by_uid
     ]
 
 

@@ -208,11 +208,8 @@ class Triggers(Listener):
 
     def _wake_heirs(self, namespace: str | None = None) -> None:
         """Which namespace inherits which saves may have changed."""
-        for record in self._state.records.values():
-            if (
-                namespace in (None, record.spec.target.home)
-                and record.spec.namespace_uid not in self._graph.by_uid
-            ):
+        for record in self._state.records_in(namespace) if namespace else self._state.records.values():
+            if record.spec.namespace_uid not in self._graph.by_uid:
                 self._scheduler.later(CopyWork(record.name))
                 self._wake_namesakes(record)
 

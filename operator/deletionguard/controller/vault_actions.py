@@ -127,7 +127,7 @@ async def _refuse_if_unused(cluster: ClusterAccess, action: Action, entry: Resto
     is_in_place = (entry.namespace, entry.name) == (action.home, target.name) and not entry.as_snapshot
     if save is None or not is_in_place or _same_restore(save.record, entry, there):
         return
-    if why := await newer_database.why_unused(cluster.client, save, cluster.state.records.values()):
+    if why := await newer_database.why_unused(cluster.client, save, cluster.state.records_in(save.namespace)):
         raise ActionRefused(why)
 
 
@@ -284,7 +284,7 @@ def _records_to_purge(cluster: ClusterAccess, action: Action) -> list[Record]:
     target = action.spec.target
     if action.is_on_namespace and target.name != action.home:
         raise ActionRefused(f"an action in {action.namespace} cannot purge namespace {target.name}")
-    reachable = _within_reach(cluster, action, cluster.state.records.values())
+    reachable = _within_reach(cluster, action, cluster.state.records_in(action.home))
     meant = [record for record in reachable if reaches(record, action.kind, target.name, target.uid)]
     for record in meant:
         if record.status.phase == "Saving" and not action.is_on_namespace:

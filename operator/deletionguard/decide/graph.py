@@ -16,27 +16,36 @@ V = TypeVar("V", bound=Hashable)
 
 
 class Index(Generic[K, V]):
-    """Sets by key, which leaves no empty set behind."""
+    """Sets by key, which leaves no empty set behind.
+
+    Most keys have one value. That is kept in a tuple, which takes a quarter of a set's memory.
+    """
 
     def __init__(self) -> None:
-        self._sets: dict[K, set[V]] = {}
+        self._values: dict[K, set[V] | tuple[V]] = {}
 
     def __getitem__(self, key: K) -> set[V]:
-        return self._sets.get(key) or set()
+        values = self._values.get(key, ())
+        return values if isinstance(values, set) else set(values)
 
     def __bool__(self) -> bool:
-        return bool(self._sets)
+        return bool(self._values)
 
     def values(self) -> Iterator[V]:
-        return chain.from_iterable(self._sets.values())
+        return chain.from_iterable(self._values.values())
 
     def set(self, key: K, value: V, present: bool) -> None:
+        values = self[key]
         if present:
-            self._sets.setdefault(key, set()).add(value)
-        elif values := self._sets.get(key):
+            values.add(value)
+        else:
             values.discard(value)
-            if not values:
-                del self._sets[key]
+        if len(values) > 1:
+            self._values[key] = values
+        elif values:
+            self._values[key] = (next(iter(values)),)
+        else:
+            self._values.pop(key, None)
 
 
 class ObjectGraph:

@@ -1,6 +1,6 @@
 """All that a replica knows: the watched objects, the guards' terms and the records, with their indexes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from deletionguard.api.base import Selection
 from deletionguard.api.record import Record, SavedVolume
@@ -10,6 +10,8 @@ from deletionguard.decide.database_operators import Database, database_of
 from deletionguard.decide.disks import Disk, disks_of
 from deletionguard.decide.followed import FollowedObjects
 from deletionguard.decide.graph import Index, ObjectGraph
+from deletionguard.decide.record_shelf import RecordsByName, RecordShelf
+from deletionguard.decide.record_summary import RecordSummary
 from deletionguard.decide.secret_index import SecretIndex
 from deletionguard.decide.terms import GuardKey, Terms
 from deletionguard.decide.watched import CORE_KINDS, WatchedObject
@@ -28,13 +30,15 @@ class ClusterState:
         self.secrets = SecretIndex()
         self.terms: dict[GuardKey, Terms] = {}
         self.brakes: dict[GuardKey, BrakeLedger] = {}
-        self.records: dict[str, Record] = {}  # By the target's UID.
-        self.records_by_name: dict[str, Record] = {}
+        self.records = RecordShelf()
+        self.records_by_name = RecordsByName(self.records)
+        self.summaries: dict[str, RecordSummary] = {}  # By the target's UID, as the records are.
         self.followed: dict[str, FollowedObjects] = {}  # By the name of their GuardChange.
         self.unreadable_records: set[str] = set()  # By name. A newer release wrote them.
         # These hold the UIDs of records' targets.
         self.open_records: Index[GuardKey, str] = Index()
         self.restoring: Index[_Place, str] = Index()  # By the new claim.
+        self._records_in: Index[str, str] = Index()  # By their home.
         self._records_of_claim: Index[_Place, str] = Index()
         self._records_of_database: Index[Database, str] = Index()
         self.to_be_dismissed_by: Index[str, str] = Index()  # By the UID of a database that starts empty.
@@ -69,15 +73,19 @@ class ClusterState:
             )
 
     def set_record(self, name: str, record: Record | None) -> None:
-        if old := self.records_by_name.pop(name, None):
-            del self.records[old.spec.target.uid]
+        if old := self.records_by_name.get(name):
+            self.records.remove(old.spec.target.uid)
+            del self.records_by_name.uids[name], self.summaries[old.spec.target.uid]
             self._index_record(old, False)
         if record:
-            self.records[record.spec.target.uid] = self.records_by_name[name] = record
+            self.records.put(record)
+            self.records_by_name.uids[name] = record.spec.target.uid
+            self.summaries[record.spec.target.uid] = RecordSummary.of(record)
             self._index_record(record, True)
 
     def _index_record(self, record: Record, present: bool) -> None:
         target, status = record.spec.target, record.status
+        self._records_in.set(target.home, target.uid, present)
         if record.is_open:
             for label in status.guards:
                 self.open_records.set(GuardKey.of_label(label, target.namespace), target.uid, present)
@@ -128,6 +136,10 @@ class ClusterState:
 
     def parked_on(self, disks: Iterable[Disk]) -> list[Record]:
         return [self.records[uid] for uid in {uid for disk in disks for uid in self._parked_on[disk]}]
+
+    def records_in(self, home: str) -> Iterator[Record]:
+        """Those of every namespace that has had this name."""
+        return (self.records[uid] for uid in sorted(self._records_in[home]) if uid in self.records)
 
     def records_of_claim(self, namespace: str, name: str) -> list[Record]:
         """The records of every claim that has had this name, and of the workloads that snapshotted one."""

@@ -9,12 +9,13 @@ from deletionguard.api.change import GuardChange
 from deletionguard.api.record import CONTENTS, GateResult, LogEntry, Record, Ref
 from deletionguard.decide import messages
 from deletionguard.decide.brake import BrakeLedger
+from deletionguard.decide.record_summary import last_copy_expires_at
 from deletionguard.decide.requests import UNKNOWN
 from deletionguard.decide.saves import Save
 
 # These last for a while, and are told once however long ago they began. The others are moments.
 _STANDING = ("approvalWanted", "gateFailed", "brakeOn", "startedEmpty", "saveExpiring")
-_LOOK_AHEAD = timedelta(hours=1)
+LOOK_AHEAD = timedelta(hours=1)
 
 
 class Notice(Model):
@@ -208,7 +209,7 @@ def expiring_together(
     records: Iterable[Record], warn_before: timedelta, now: datetime, is_new: Callable[[Notice], bool]
 ) -> list[Notice]:
     """One that is due takes those of the next hour with it, so a mass deletion ends in one message."""
-    soon = now + min(_LOOK_AHEAD, warn_before / 10)
+    soon = now + min(LOOK_AHEAD, warn_before / 10)
     found = [notice for record in records if (notice := _expiring(record, warn_before, by=soon))]
     is_one_due = any(notice.at <= now and is_new(notice) for notice in found)
     return [notice for notice in found if is_one_due or not is_new(notice)]
@@ -218,12 +219,9 @@ def _expiring(record: Record, warn_before: timedelta, *, by: datetime) -> Notice
     """If it is due by then: `warn_before` the last copy goes, but not before half its life is over."""
     status, target = record.status, record.spec.target
     was_restored = any(restore.state != "Failed" for restore in status.restores)
-    if not status.released_at or not record.restorable_claims() or was_restored or status.imported:
+    ends = last_copy_expires_at(record)
+    if not status.released_at or not ends or was_restored:
         return None
-    expiries = [snapshot.expires_at for snapshot in status.snapshots if snapshot.state == "Ready"]
-    if status.volume and status.volume.available:
-        expiries.append(status.volume.expires_at)
-    ends = max(filter(None, expiries), default=status.released_at)
     due = ends - min(warn_before, (ends - status.released_at) / 2)
     if ends <= status.released_at or due > by:
         return None

@@ -147,11 +147,14 @@ class Notifier:
 
     def _look_for_expiring_saves(self, outbox: StoredOutbox) -> None:
         now, warn_before = self._cluster.clock(), duration.parse(self._settings.warn_before_expiry)
-        records = [
-            record
-            for record in self._cluster.state.records.values()
-            if record.holds_data and self._takers("saveExpiring", record.spec.target.home)
-        ]
+        state, horizon = self._cluster.state, now + warn_before + notices.LOOK_AHEAD
+        records = (
+            state.records[uid]
+            for uid, summary in state.summaries.items()
+            if summary.last_copy_expires_at
+            and summary.last_copy_expires_at <= horizon
+            and self._takers("saveExpiring", summary.home)
+        )
         self.post("expiring saves", notices.expiring_together(records, warn_before, now, outbox.is_new))
 
     async def _keep_sweeping(self, outbox: StoredOutbox) -> None:

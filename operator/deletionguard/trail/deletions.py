@@ -48,15 +48,19 @@ def _held_since(state: ClusterState, key: GuardKey, since: datetime) -> Iterator
     containers = {container for obj in held for container in state.graph.containers(obj)}
     for obj in (*held, *(container for container in containers if not container.is_a(VOLUME))):
         yield obj.resource, obj.ref
-    # These went after the change was stored, and before the leader had seen it.
+    yield from _released_since(state, key, since)
+
+
+def _released_since(state: ClusterState, key: GuardKey, since: datetime) -> Iterator[tuple[Resource, Ref]]:
+    """These went after the change was stored, and before the leader had seen it."""
     terms = state.terms.get(key)
     kinds = {kind.group_kind: kind for kind in terms.kinds} if terms else {}
-    for record in state.records.values():
-        target, status = record.spec.target, record.status
-        if status.released_at and status.released_at >= since and target.group_kind in kinds:
-            guards = (GuardKey.of_label(label, target.namespace) for label in status.guards)
-            if key in guards:
-                yield kinds[target.group_kind], target
+    lately = [uid for uid, each in state.summaries.items() if each.released_at and each.released_at >= since]
+    for record in (state.records[uid] for uid in lately):
+        target = record.spec.target
+        guards = (GuardKey.of_label(label, target.namespace) for label in record.status.guards)
+        if target.group_kind in kinds and key in guards:
+            yield kinds[target.group_kind], target
 
 
 def deletion_of(

@@ -1,5 +1,8 @@
 """Reads the evidence that `decide.erasure` needs."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from deletionguard.api.record import SavedSnapshot, SavedVolume
 from deletionguard.api.resources import VOLUME
 from deletionguard.api.snapshot_trust import snapshot_trust
@@ -7,7 +10,7 @@ from deletionguard.cluster.access import ClusterAccess
 from deletionguard.cluster.draft import RecordDraft
 from deletionguard.decide import custody, reused_directories
 from deletionguard.decide.disks import disks_of
-from deletionguard.decide.erasure import Evidence, Holder
+from deletionguard.decide.erasure import Evidence, Holder, objection_to_erasing
 from deletionguard.vault import snapshots
 
 
@@ -17,8 +20,7 @@ async def about_volume(draft: RecordDraft, saved: SavedVolume, holder: Holder = 
     is_needed = any(restore.active and restore.snapshot not in trusted for restore in status.restores)
     if saved.available or saved.kept_because:  # Otherwise it is the restore that waits.
         is_needed = is_needed or reused_directories.is_being_restored_into(cluster.state, draft.record, saved)
-    erases = saved.reclaim_policy != "Retain"
-    return Evidence(
+    from_watches = Evidence(
         now=draft.now,
         save_expires_at=status.expires_at,
         copy_expires_at=saved.expires_at,
@@ -26,10 +28,18 @@ async def about_volume(draft: RecordDraft, saved: SavedVolume, holder: Holder = 
         saved_elsewhere=bool(status.imported),
         restoring=is_needed and holder is Holder.NOBODY,
         other_copy_lasts=await has_lasting_snapshot(draft, saved),
-        sharers=custody.sharers(cluster.state, saved, draft.now) if erases else (),
-        sharers_are_known=await _sees_all_sharers(draft, saved),
+        sharers=_sharers(draft, saved),
         holder=holder,
     )
+    if objection_to_erasing(from_watches):
+        return from_watches
+    sees_all = await _sees_all_sharers(draft, saved)  # The watch may show one more meanwhile.
+    return replace(from_watches, sharers=_sharers(draft, saved), sharers_are_known=sees_all)
+
+
+def _sharers(draft: RecordDraft, saved: SavedVolume) -> Sequence[str]:
+    erases = saved.reclaim_policy != "Retain"
+    return custody.sharers(draft.cluster.state, saved, draft.now) if erases else ()
 
 
 async def _sees_all_sharers(draft: RecordDraft, saved: SavedVolume) -> bool:
@@ -77,5 +87,9 @@ def is_trusted(cluster: ClusterAccess, snapshot: SavedSnapshot) -> bool:
     """
     if snapshot.state != "Ready" or snapshot.dies_with_volume:
         return False
-    snapshot_class = cluster.view.snapshot_class(snapshot.class_name)
+    return is_class_trusted(cluster, snapshot.class_name)
+
+
+def is_class_trusted(cluster: ClusterAccess, name: str) -> bool:
+    snapshot_class = cluster.view.snapshot_class(name)
     return snapshot_class is not None and snapshot_trust(snapshot_class).trusted

@@ -1,0 +1,77 @@
+"""The few facts of a record that are needed by work which looks at all records."""
+
+import sys
+from datetime import datetime
+from typing import NamedTuple, Self
+
+from deletionguard.api.record import Record, SavedSnapshot
+
+
+class BackingVolume(NamedTuple):
+    """A parked volume that is kept for no other reason than to back up its snapshots."""
+
+    claim: str
+    name: str
+    size_bytes: int
+    snapshot_class: str
+    classes_trusted_then: tuple[str, ...]
+
+
+class RecordSummary(NamedTuple):
+    version: str
+    home: str
+    is_open: bool
+    released_at: datetime | None
+    holds_data: bool
+    size_bytes: int
+    restorable_claims: int
+    last_copy_expires_at: datetime | None
+    backing_volume: BackingVolume | None
+
+    @classmethod
+    def of(cls, record: Record) -> Self:
+        return cls(
+            version=record.version or "",
+            home=sys.intern(record.spec.target.home),
+            is_open=record.is_open,
+            released_at=record.status.released_at,
+            holds_data=record.holds_data,
+            size_bytes=_size(record),
+            restorable_claims=len(record.restorable_claims()),
+            last_copy_expires_at=last_copy_expires_at(record),
+            backing_volume=_backing_volume(record),
+        )
+
+
+def last_copy_expires_at(record: Record) -> datetime | None:
+    """None for a save that time does not erase: one that is purged already, or another cluster's."""
+    if record.status.imported or not record.restorable_claims():
+        return None
+    volume = record.status.volume
+    expiries = [snapshot.expires_at for snapshot in _ready_snapshots(record)]
+    if volume and volume.available:
+        expiries.append(volume.expires_at)
+    return max(filter(None, expiries), default=None)
+
+
+def _ready_snapshots(record: Record) -> list[SavedSnapshot]:
+    return [snapshot for snapshot in record.status.snapshots if snapshot.state == "Ready"]
+
+
+def _size(record: Record) -> int:
+    volume = record.status.volume
+    parked = volume.size_bytes if volume and volume.available else 0
+    return parked + sum(snapshot.size_bytes for snapshot in _ready_snapshots(record))
+
+
+def _backing_volume(record: Record) -> BackingVolume | None:
+    status, volume, snapshots = record.status, record.status.volume, _ready_snapshots(record)
+    if volume is None or not volume.available or not snapshots:
+        return None
+    is_asked_for = any(gate.type == "retainVolume" and gate.state == "Passed" for gate in status.gates)
+    if is_asked_for or volume.unconfirmed_unmount or volume.used_since_snapshot or status.imported:
+        return None
+    trusted_then = tuple(snapshot.class_name for snapshot in snapshots if not snapshot.dies_with_volume)
+    return BackingVolume(
+        volume.claim.name, volume.name, volume.size_bytes, snapshots[0].class_name, trusted_then
+    )
