@@ -20,7 +20,9 @@ recording: .venv/ready
 # The control plane's programs then take more memory and less CPU.
 test faults soak: export GOGC ?= 400
 
+# The tests start the command hundreds of times, and Python may be set not to cache its bytecode.
 test: .venv/ready
+	$(BIN)/python -m compileall -q operator
 	$(BIN)/pytest -n 3 $(ARGS)
 
 # See docs/argocd.md for what it needs. The namespace has no network, so run `make test` once before.

@@ -38,7 +38,8 @@ storage = arguments.csi_bin or "the stand-in, unthrottled"
 print(f"{os.cpu_count()} cores. Controllers: {' '.join(UNTHROTTLED)}. Storage: {storage}.")
 print("\n| Work | DeletionGuard | Floor | Ratio |\n| --- | --- | --- | --- |")
 for name in arguments.groups or GROUPS:
-    for run in range(arguments.runs):
+    runs = 1 if name == "memory" else arguments.runs  # That group starts the operator three times.
+    for run in range(runs):
         with rig(arguments.csi_bin, floor_first=run % 2 == 0) as clusters:
             GROUPS[name](clusters)
     figures.print_rows()

@@ -1,10 +1,14 @@
 """A webhook that admits everything, as a floor: empty_webhook.py PORT PEM_FILE"""
 
+import asyncio.sslproto
+import gc
 import ssl
 import sys
 
 import orjson
 from aiohttp import web
+
+from deletionguard.controller.main import TLS_BUFFER_BYTES
 
 
 async def admit(request):
@@ -13,6 +17,8 @@ async def admit(request):
     return web.Response(body=orjson.dumps(body), content_type="application/json")
 
 
+gc.freeze()  # Both as in the operator.
+asyncio.sslproto.SSLProtocol.max_size = TLS_BUFFER_BYTES
 tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
 tls.load_cert_chain(sys.argv[2])
 app = web.Application()

@@ -104,7 +104,7 @@ def guards(rig, count):
 
 def idle(rig):
     kube = rig.product.kube
-    await_true(lambda: _is_quiet(rig.pid))
+    await_true(lambda: is_quiet(rig.pid))
     writes, cpu = _writes(kube), cpu_seconds(rig.pid)
     time.sleep(IDLE_SECONDS)
     row(
@@ -115,7 +115,7 @@ def idle(rig):
     print(f"| Idle: writes in the whole cluster | {dict(_writes(kube) - writes)} | | |")
 
 
-def _is_quiet(pid):
+def is_quiet(pid):
     before = cpu_seconds(pid)
     time.sleep(2)
     return cpu_seconds(pid) - before < 0.2

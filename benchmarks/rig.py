@@ -12,11 +12,14 @@ import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 
+from prometheus_client.parser import text_string_to_metric_families
+
 from deletionguard.sandbox.cluster import NAMESPACE
-from tests.support import Cluster, wait_for
+from tests.support import Cluster
 from tests.support.cluster import started
 
 PATIENCE = 900
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def free_port():
@@ -61,19 +64,36 @@ def rig(csi_bin=None, *, floor_first=True):
     with started(csi_bin=csi_bin) as bare, started(csi_bin=csi_bin) as product:
         product.install()
         product.stop_operator()
-        webhook, http = free_port(), free_port()
-        flags = ["-n", NAMESPACE, "--image", "sandbox.invalid/deletionguard", "--http-port", http]
-        flags += ["--webhook-port", webhook, "--webhook-url", f"https://127.0.0.1:{webhook}"]
-        with process(
-            product, "-m", "deletionguard", "run", *flags, kubeconfig=product.operator_account.kubeconfig
-        ) as operator:
-            wait_for(lambda: _answers(f"http://127.0.0.1:{http}/readyz"))
-            yield Rig(bare, product, operator.pid, floor_first)
+        with operator(product) as running:
+            yield Rig(bare, product, running.pid, floor_first)
+
+
+@dataclass
+class Operator:
+    pid: int
+    address: str
+
+    def total(self, metric):
+        """The sum of a metric over its labels."""
+        with _DIRECT.open(f"{self.address}/metrics", timeout=60) as answer:
+            families = text_string_to_metric_families(answer.read().decode())
+        return sum(sample.value for family in families if family.name == metric for sample in family.samples)
+
+
+@contextlib.contextmanager
+def operator(cluster):
+    webhook, http = free_port(), free_port()
+    flags = ["-n", NAMESPACE, "--image", "sandbox.invalid/deletionguard", "--http-port", http]
+    flags += ["--webhook-port", webhook, "--webhook-url", f"https://127.0.0.1:{webhook}"]
+    account = cluster.operator_account.kubeconfig
+    with process(cluster, "-m", "deletionguard", "run", *flags, kubeconfig=account) as child:
+        await_true(lambda: _answers(f"http://127.0.0.1:{http}/readyz"))
+        yield Operator(child.pid, f"http://127.0.0.1:{http}")
 
 
 def _answers(url):
     with contextlib.suppress(OSError):
-        return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=5).status == 200
+        return _DIRECT.open(url, timeout=5).status == 200
 
 
 def each(kube, items, work, clients=32):

@@ -1,6 +1,7 @@
 """Runs a replica under Kopf. The handlers are in `handlers`."""
 
 import asyncio
+import asyncio.sslproto
 import gc
 from typing import Any, cast
 
@@ -12,10 +13,13 @@ from deletionguard.controller.replica import Replica
 from deletionguard.kube.client import Client
 
 _OTHERS_NOTICE_IN = 3.0  # The other replicas must read the rolled-back Lease before anyone renews it.
+# Each connection has a buffer, of 256 KiB by default, and a mass deletion opens hundreds of connections.
+TLS_BUFFER_BYTES = 32 * 1024
 
 
 async def run(client: Client, config: OperatorConfig) -> None:
     gc.freeze()  # The libraries' objects never go, and a full collection would stall the webhook on them.
+    asyncio.sslproto.SSLProtocol.max_size = TLS_BUFFER_BYTES
     while await _run_replica(Replica(client, config), config):
         await asyncio.sleep(_OTHERS_NOTICE_IN)
 
