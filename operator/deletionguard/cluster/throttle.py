@@ -8,8 +8,8 @@ _LONGEST = 10.0
 
 
 class Throttle:
-    """Next to nothing for one deletion. When hundreds run at once, copies, statuses and progress notes
-    are written seconds later and far less often, and the API server's time goes to the deletions."""
+    """Next to nothing for one deletion or restore. When hundreds run at once, copies, statuses and progress
+    notes are written seconds later and far less often, and the API server's time goes to the data."""
 
     def __init__(self) -> None:
         self._recent: dict[str, float] = {}

@@ -9,6 +9,7 @@ from datetime import datetime
 from itertools import islice
 
 from deletionguard.api.record import Attempt, Record
+from deletionguard.api.resources import Obj
 from deletionguard.cluster.access import ClusterAccess
 from deletionguard.cluster.draft import RecordDraft
 from deletionguard.controller import request, restores, retention, saving
@@ -115,7 +116,7 @@ class DeletionController:
         return record
 
     def _put_off_write(self, draft: RecordDraft) -> datetime | None:
-        """Most steps of a snapshot are over within a second, and are then never written."""
+        """Most steps of a snapshot or a restore are over within a second, and are then never written."""
         record, uid = draft.record, draft.record.spec.target.uid
         stored = self._cluster.state.records.get(uid)
         due = self._unwritten.pop(uid, None) or after(draft.now, 1 + self._cluster.throttle.seconds)
@@ -126,9 +127,16 @@ class DeletionController:
 
 
 def _is_only_progress(stored: Record, record: Record) -> bool:
-    """Whether nothing would be lost with this write but a report of where the gates stand."""
-    if record == stored or record.status.phase != "Saving":
+    """Whether nothing would be lost with this write but a report of where the gates or restores stand."""
+    if record == stored:
         return False
-    same_jobs = [gate.job for gate in record.status.gates] == [gate.job for gate in stored.status.gates]
-    progress = {"gates": stored.status.gates, "message": stored.status.message}
-    return same_jobs and record.status.model_copy(update=progress) == stored.status
+    if record.status.phase == "Saving":
+        same_jobs = [gate.job for gate in record.status.gates] == [gate.job for gate in stored.status.gates]
+        progress = {"gates": stored.status.gates, "message": stored.status.message}
+        return same_jobs and record.status.model_copy(update=progress) == stored.status
+    is_restoring = any(restore.state == "Running" for restore in record.status.restores)
+    return is_restoring and _without_messages(record) == _without_messages(stored)
+
+
+def _without_messages(record: Record) -> Obj:
+    return record.model_dump(exclude={"status": {"message": True, "restores": {"__all__": {"message"}}}})

@@ -1,14 +1,13 @@
 """Small chores of the leader: ended Jobs, lost records, stray snapshots and stuck CRDs."""
 
 from deletionguard.api import names
-from deletionguard.api.resources import JOB, SNAPSHOT_CONTENT, VOLUME, Obj
+from deletionguard.api.resources import JOB, VOLUME, Obj
 from deletionguard.cluster.access import ClusterAccess
 from deletionguard.controller.events import Events
 from deletionguard.decide import lifecycle
 from deletionguard.decide.volumes import ApiObject
 from deletionguard.decide.watched import job_ending
-from deletionguard.kube.client import ApiError
-from deletionguard.vault import jobs, metadata
+from deletionguard.vault import jobs, metadata, snapshots
 from deletionguard.vault.metadata import Saved
 from deletionguard.vault.snapshot_jobs import SnapshotJobs, snapshots_of
 
@@ -69,13 +68,8 @@ async def rebuild_record(cluster: ClusterAccess, name: str) -> float | None:
 
 
 async def _marks_of(cluster: ClusterAccess, record: str) -> list[Saved]:
-    label = f"{names.RECORD_LABEL}={record}"
-    objects = await cluster.client.list(VOLUME, labels=label)
-    try:
-        objects += await cluster.client.list(SNAPSHOT_CONTENT, labels=label)
-    except ApiError as error:
-        if error.status != 404:
-            raise
+    objects = await cluster.client.list(VOLUME, labels=f"{names.RECORD_LABEL}={record}")
+    objects += await snapshots.contents_of(cluster.client, record)
     return [saved for obj in objects if (saved := metadata.read(obj))]
 
 

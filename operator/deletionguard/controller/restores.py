@@ -14,6 +14,7 @@ from deletionguard.vault import restore_snapshot, restore_volume, saved_secrets
 from deletionguard.vault.restoring import Impossible, NotYet, Restored, RestoreProgress
 
 _TIME_TO_FINISH = timedelta(minutes=10)  # For a restore that began just before its save expired.
+_STUCK_AFTER = timedelta(minutes=2)  # One that is stuck is no load.
 
 
 async def reconcile(draft: RecordDraft) -> datetime | None:
@@ -22,6 +23,8 @@ async def reconcile(draft: RecordDraft) -> datetime | None:
 
 
 async def _reconcile_one(draft: RecordDraft, restore: Restore) -> datetime | None:
+    if restore.state == "Running" and draft.now - restore.at < _STUCK_AFTER:
+        draft.cluster.throttle.count(draft.record.spec.target.uid)
     match await _advance(draft, restore):
         case Restored(made, message):
             advice = database_advice.after_restore(draft.record, restore)

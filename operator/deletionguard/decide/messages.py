@@ -168,9 +168,9 @@ def what_remains(record: Record) -> str:
     if status.restores:
         parts.append(sentence(status.restores[-1].message))
     if status.volume and status.volume.guarded_until:
-        parts.append(
-            f"That is the only copy, so its claim is guarded until {stamp(status.volume.guarded_until)}."
-        )
+        has_snapshot = any(snapshot.state == "Ready" for snapshot in status.snapshots)
+        why = "The save may depend on that volume" if has_snapshot else "That is the only copy"
+        parts.append(f"{why}, so its claim is guarded until {stamp(status.volume.guarded_until)}.")
     if status.not_due_back and record.holds_data:
         parts.append(f"A new claim of its name starts empty, because {status.not_due_back}.")
     if status.imported:
@@ -204,7 +204,7 @@ def _being_erased(record: Record) -> list[str]:
         for snapshot in snapshots
         if snapshot.state == "Erasing" and snapshot.saved_at
     ]
-    if volume and volume.state in ("Releasing", "Reclaiming"):
+    if volume and volume.state in ("Releasing", "Reclaiming") and not volume.kept_because:
         erasing.append(f"volume {volume.name}")
     return erasing
 

@@ -6,7 +6,10 @@ from typing import NamedTuple
 from deletionguard.api import names
 from deletionguard.api.resources import CLAIM
 from deletionguard.cluster.draft import RecordDraft
+from deletionguard.decide.times import after
 from deletionguard.decide.volumes import PersistentVolumeClaim
+
+_BINDS_WITHIN = 2.0
 
 
 class TouchPlan(NamedTuple):
@@ -26,6 +29,12 @@ async def hurry(draft: RecordDraft, claim: PersistentVolumeClaim) -> datetime:
     plan = touch_plan(draft, claim.created_at)
     await touch(draft, claim, plan.value)
     return plan.changes_at
+
+
+async def hurry_if_slow(draft: RecordDraft, claim: PersistentVolumeClaim) -> datetime:
+    """For a claim that was made after its volume was Available. As a rule, that binds with no touch."""
+    slow_from = after(claim.created_at, _BINDS_WITHIN + draft.cluster.throttle.seconds)
+    return slow_from if draft.now < slow_from and not claim.has_bound else await hurry(draft, claim)
 
 
 async def touch(draft: RecordDraft, claim: PersistentVolumeClaim, value: str | None) -> None:

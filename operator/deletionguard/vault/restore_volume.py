@@ -78,7 +78,8 @@ async def _bind(
         spec = claims.from_volume(saved.claim.spec, saved.name, saved.size_bytes)
         claim = await restoring.create_claim(draft, restore, saved.claim, spec)
     message = f"waiting for claim {restore.name} to bind to volume {saved.name}"
-    return NotYet(message, await binding.hurry(draft, claim) if claim else None)
+    hurry = binding.hurry if restore.id == RECREATE else binding.hurry_if_slow
+    return NotYet(message, await hurry(draft, claim) if claim else None)
 
 
 def _still_held(draft: RecordDraft) -> NotYet:

@@ -10,6 +10,7 @@ from deletionguard.decide import lifecycle
 from deletionguard.decide.messages import one_line
 from deletionguard.decide.times import after
 from deletionguard.decide.volumes import ApiObject
+from deletionguard.kube.client import ApiError, Client
 from deletionguard.vault import metadata
 
 _UPSTREAM = "snapshot.storage.kubernetes.io"
@@ -177,14 +178,22 @@ async def _erase_earlier_attempts(draft: RecordDraft, saved: SavedSnapshot) -> b
     deleted then, another was taken under the same name.
     """
     found = False
-    for content in await draft.client.list(
-        SNAPSHOT_CONTENT, labels=f"{names.RECORD_LABEL}={draft.record.name}"
-    ):
+    for content in await contents_of(draft.client, draft.record.name):
         ref = content["spec"]["volumeSnapshotRef"]
         if (ref["namespace"], ref["name"]) == (saved.namespace, saved.name):
             await remove_content(draft, content, "Delete")
             found = True
     return found
+
+
+async def contents_of(client: Client, record: str) -> list[Obj]:
+    """Those with the record's label. A cluster without the snapshot CRDs has none."""
+    try:
+        return await client.list(SNAPSHOT_CONTENT, labels=f"{names.RECORD_LABEL}={record}")
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return []
 
 
 async def _own_snapshot(draft: RecordDraft, saved: SavedSnapshot) -> Obj | None:

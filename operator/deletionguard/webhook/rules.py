@@ -209,7 +209,7 @@ def mutating(
         ),
         _hook("volume", client("/volume"), _rules("UPDATE", [VOLUME]), not_us, _HARMS_PARKED_VOLUME),
         _hook("new-volume", client("/volume"), _rules("CREATE", [VOLUME]), _MAY_REACH_SAVED_DISK),
-        _hook("author", client("/author"), _rules("CREATE", [ACTION])),
+        _hook("author", client("/author"), _rules("CREATE", [ACTION]), "!object.?spec.?author.hasValue()"),
     ]
 
 
