@@ -254,13 +254,13 @@ def test_a_server_side_apply_can_drop_the_last_setting_of_a_gate_or_a_selector(r
 
 
 class Behind(Meddler):
-    """Holds back the watch of ConfigMaps until it is told to go on."""
+    """Holds back the watch of one kind until it is told to go on."""
 
-    def __init__(self):
-        self.go_on = threading.Event()
+    def __init__(self, plural):
+        self.go_on, self._plural = threading.Event(), plural
 
     async def events(self, call):
-        if call.plural == "configmaps":
+        if call.plural == self._plural:
             await asyncio.to_thread(self.go_on.wait, PATIENCE)
 
 
@@ -272,7 +272,7 @@ def test_an_approval_waits_for_a_watch_that_is_behind(rig, operator, home):
             "finalizers"
         ]
     )
-    operator.proxy.meddler = behind = Behind()
+    operator.proxy.meddler = behind = Behind("configmaps")
     obj = kube.create(build.config_map(home, labels={"app": "db"}))
     kube.refusal(obj)
     action = approver.act("Approve", obj, wait=False)
@@ -284,3 +284,32 @@ def test_an_approval_waits_for_a_watch_that_is_behind(rig, operator, home):
 
     behind.go_on.set()
     succeeded(kube.ended(action))
+
+
+class CatchingUpDuringListing(Behind):
+    async def request(self, call, forward):
+        if call.method == "GET" and call.url.path == VOLUME.path(None):
+            self.go_on.set()
+            await forward(call)  # The events get ahead of the reply.
+        return await forward(call)
+
+
+@pytest.mark.parametrize("watch", [Behind, CatchingUpDuringListing])
+def test_a_purge_spares_a_directory_whose_new_volume_the_watch_has_not_shown(rig, operator, watch):
+    kube, ns = rig.kube, rig.kube.namespace()
+    by_name = kube.create(build.storage_class(subDir="${pvc.metadata.namespace}/${pvc.metadata.name}"))
+    of_class = {"storageClassName": by_name["metadata"]["name"]}
+    claim, _ = kube.filled_claim(ns, **of_class)
+    kube.protect(ns, claim, gates=[RETAIN])
+    flows.delete(kube, claim, RETAIN)
+    operator.proxy.meddler = behind = watch(VOLUME.plural)
+    live, data = kube.filled_claim(ns, **of_class)
+
+    action = kube.act("Purge", claim, wait=False)
+    status = status_of(
+        kube, claim, lambda it: it["volume"]["state"] != "Parked" or it["volume"]["keptBecause"]
+    )
+    behind.go_on.set()
+    assert status["volume"].get("keptBecause")
+    assert live["spec"]["volumeName"] in kube.ended(action)["status"]["message"]
+    assert kube.read(live) == data
