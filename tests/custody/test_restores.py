@@ -9,7 +9,7 @@ from deletionguard.api.resources import NAMESPACE, POLICY_BINDING, SNAPSHOT_CONT
 from deletionguard.sandbox.layout import DRIVER, FILE_DRIVER
 from tests.custody import steps
 from tests.custody.steps import HOLD, catch_up, name_of, new_disk, prune, restore, save
-from tests.scenarios.steps import SNAPSHOT_ONLY, restored, snapshot_with
+from tests.scenarios.steps import RETAIN, SNAPSHOT_ONLY, restored, snapshot_with
 from tests.support import build, wait_for
 
 
@@ -105,6 +105,64 @@ def test_the_only_copy_outlives_the_claim_that_it_was_lent_to(kube, ns):
 
     catch_up(kube)
     assert disk.is_intact()
+    assert restore(kube, disk.claim) == disk.data
+
+
+def lent_and_saved_again(kube, ns):
+    """Returns the disk, the first save's record, and the volume as that save had marked it."""
+    disk = new_disk(kube, ns)
+    save(kube, disk)
+    first_marks = kube.get(*disk.volume)["metadata"]
+    assert restore(kube, disk.claim, "--as", "look") == disk.data
+    borrower = kube.bound(ns, "look")
+    prune(kube, borrower)
+    kube.record(borrower, "Deleted")
+    kube.until(*disk.volume, lambda it: it["status"]["phase"] == "Released")
+    return disk, kube.record(disk.claim), first_marks
+
+
+def test_a_cancelled_restore_does_not_take_its_volume_from_a_later_save(sandbox, kube, ns):
+    disk, record, _ = lent_and_saved_again(kube, ns)
+    kube.patch(*disk.volume, {"spec": {"claimRef": {"uid": None}}})
+    # The first save has not yet heard of the second, and its restore is cancelled.
+    (done,) = record["status"]["restores"]
+    cancelled = {"by": {"username": "ana"}, "at": done["at"]}
+    running = done | {"state": "Running", "cancelled": cancelled}
+    sandbox.operator_account.patch(record, {"status": {"volume": {"state": "Parked"}, "restores": [running]}})
+    kube.until(record, lambda it: it["status"]["restores"][0]["state"] == "Failed")
+
+    assert kube.get(*disk.volume)["spec"]["claimRef"].get("uid") is None
+    assert restore(kube, disk.claim) == disk.data
+
+
+def test_a_volume_that_gets_an_earlier_saves_marks_back_stays_with_the_later_save(sandbox, kube, ns):
+    disk, _, first_marks = lent_and_saved_again(kube, ns)
+    labels = kube.get(*disk.volume)["metadata"]["labels"]
+    as_in_a_backup = {key: first_marks[key] for key in ("labels", "annotations")}
+    sandbox.operator_account.patch(*disk.volume, {"metadata": as_in_a_backup})
+
+    kube.until(*disk.volume, lambda it: it["metadata"]["labels"] == labels)
+    assert restore(kube, disk.claim) == disk.data
+
+
+def test_a_volume_that_its_first_claim_binds_again_stays_with_the_later_save(kube, ns):
+    disk = new_disk(kube, ns)
+    kube.protect(ns, disk.claim, gates=[RETAIN])
+    steps.hold(kube, disk.claim)
+    kube.delete(disk.claim)
+    kube.record(disk.claim, "Deleted")
+    assert restore(kube, disk.claim, "--as", "look") == disk.data
+    borrower = kube.bound(ns, "look")
+    prune(kube, borrower)
+    later = kube.record(borrower, "Deleted")
+
+    first = {"name": "data", "uid": disk.claim["metadata"]["uid"]}
+    kube.patch(*disk.volume, {"spec": {"claimRef": first}})
+    steps.wake_binder(kube, disk.claim)
+    kube.until(later, lambda it: it["status"]["volume"]["returnedTo"] == first["uid"])
+    catch_up(kube)
+    steps.let_go(kube, disk.claim)
+    kube.gone(disk.claim)
     assert restore(kube, disk.claim) == disk.data
 
 

@@ -140,3 +140,14 @@ def test_the_source_is_the_volume_while_that_is_free_and_else_the_best_snapshot(
 def test_a_save_that_cannot_give_what_is_asked_says_why(saved, asked, why):
     with pytest.raises(saves.NoSource, match=why):
         saves.choose_source(chosen([deleted_claim("claim", **saved)]), asked)
+
+
+@pytest.mark.parametrize(("states", "holder"), [("Returned Parked", "b"), ("Returned Returned", None)])
+@pytest.mark.parametrize("asked", ["a", "b"])
+def test_two_saves_that_each_say_the_other_has_the_volume_lead_to_the_data_if_any(states, holder, asked):
+    records = {uid: deleted_claim(uid, volume=state) for uid, state in zip("ab", states.split(), strict=True)}
+    for lender, borrower in ("ab", "ba"):
+        records[lender].status.volume.returned_to = borrower
+        records[lender].status.volume.guarded_until = at(days=1)
+    found = saves.present_holder(saves.Save(records[asked], "data", asked), records)
+    assert (found.uid if found.has_data else None) == holder

@@ -1,5 +1,6 @@
 """Where a saved volume is, and what others may write to it."""
 
+from collections.abc import Container
 from datetime import datetime
 from enum import Enum, auto
 
@@ -23,12 +24,16 @@ class Whereabouts(Enum):
 
 
 def locate(
-    record: Record, saved: SavedVolume, volume: PersistentVolume | None, claim: PersistentVolumeClaim | None
+    record: Record,
+    saved: SavedVolume,
+    volume: PersistentVolume | None,
+    claim: PersistentVolumeClaim | None,
+    earlier: Container[str | None] = (),
 ) -> Whereabouts:
-    """`claim` has the name that the volume's claimRef gives."""
+    """`claim` has the name that the volume's claimRef gives. `earlier` is from `earlier_saves`."""
     if volume is None or not is_same_disk(saved, volume):
         return Whereabouts.ABSENT
-    if is_saved_again(record, saved, volume):
+    if is_saved_again(record, saved, volume) and volume.record_name not in earlier:
         return Whereabouts.SAVED_AGAIN
     ref = volume.claim_ref
     if ref is None:
@@ -49,6 +54,17 @@ def names_another_claim(saved: SavedVolume, ref: ClaimRef) -> bool:
 def is_saved_again(record: Record, saved: SavedVolume, volume: PersistentVolume) -> bool:
     """Until a record has parked the volume, the marks on it may be those of the save before."""
     return volume.record_name not in (None, record.name) and saved.state != "Moving"
+
+
+def earlier_saves(state: ClusterState, record: Record) -> set[str]:
+    """The names of the records that had its volume before it. A volume never goes back to one of them."""
+    found, borrowers = {record.name}, [record]
+    while borrowers:
+        for lender in state.lenders_of(borrowers.pop().spec.target.uid):
+            if lender.name not in found:
+                found.add(lender.name)
+                borrowers.append(lender)
+    return found - {record.name}
 
 
 def has_lost_only_its_uid(volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool:

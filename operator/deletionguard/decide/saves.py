@@ -104,14 +104,21 @@ def choose_save(saves: Sequence[Save], name: str, uid: str | None = None) -> Sav
 
 def present_holder(save: Save, records_by_uid: Mapping[str, Record]) -> Save:
     """If its only copy went to another claim, and that was deleted and saved in turn: that claim's save."""
+    line = {save.uid: save}
     while not save.has_data or _is_parked_by_borrower(save, records_by_uid):
-        volume = save.record.status.volume
-        later = records_by_uid.get(volume.returned_to or "") if volume and volume.guarded_until else None
-        saved_again = [again for again in _saves_of(later) if again.final] if later else []
-        if not saved_again:
+        borrower = _save_of_borrower(save, records_by_uid)
+        if borrower is None:
             break
-        save = saved_again[0]
+        if borrower.uid in line:  # Each of these records says that the next has the volume.
+            return next((each for each in line.values() if each.has_data), save)
+        save = line[borrower.uid] = borrower
     return save
+
+
+def _save_of_borrower(save: Save, records_by_uid: Mapping[str, Record]) -> Save | None:
+    volume = save.record.status.volume
+    later = records_by_uid.get(volume.returned_to or "") if volume and volume.guarded_until else None
+    return next((again for again in _saves_of(later) if again.final), None) if later else None
 
 
 def _is_parked_by_borrower(save: Save, records_by_uid: Mapping[str, Record]) -> bool:

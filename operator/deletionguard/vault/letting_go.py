@@ -63,7 +63,10 @@ def note_handed_over(record: Record, saved: SavedVolume, volume: PersistentVolum
 
 def has_been_handed_over(draft: RecordDraft, saved: SavedVolume, sighting: Sighting) -> bool:
     """Whether an earlier pass gave it away and was cut off, or a later save has it."""
-    later = draft.cluster.state.records.get(saved.returned_to or "")
+    state = draft.cluster.state
+    later = state.records.get(saved.returned_to or "")
+    if later and later.name in custody.earlier_saves(state, draft.record):
+        later = None  # An earlier claim, which another finalizer still holds, has bound it again.
     later_volume = later.status.volume if later else None
     if sighting.where is Whereabouts.SAVED_AGAIN or (later_volume and later_volume.state != "Moving"):
         return True

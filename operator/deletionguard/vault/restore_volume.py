@@ -33,11 +33,12 @@ async def advance(draft: RecordDraft, restore: Restore) -> RestoreProgress:
 
 
 async def undo(draft: RecordDraft, restore: Restore) -> None:
-    """Takes back the reservation. A claim that has bound the volume meanwhile keeps it."""
+    """Takes back the reservation. A claim or a later save that has got the volume meanwhile keeps it."""
     saved = draft.record.status.volume
     if saved and saved.available:
         sighting = await volumes.look(draft, saved)
-        if sighting.volume.claim_ref == ClaimRef(restore.namespace, restore.name):
+        is_reserved = sighting.volume.claim_ref == ClaimRef(restore.namespace, restore.name)
+        if is_reserved and not letting_go.has_been_handed_over(draft, saved, sighting):
             await volumes.retain(draft, saved, sighting.volume, custody.old_claim_ref(draft.record, saved))
 
 

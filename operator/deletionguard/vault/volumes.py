@@ -42,7 +42,8 @@ async def look(draft: RecordDraft, saved: SavedVolume) -> Sighting:
     if ref and ref.uid and ref.name and custody.names_another_claim(saved, ref):
         raw = await draft.client.get(CLAIM, ref.namespace or "default", ref.name)
         claim = PersistentVolumeClaim(raw) if raw else None
-    where = custody.locate(draft.record, saved, volume, claim)
+    earlier = custody.earlier_saves(draft.cluster.state, draft.record)
+    where = custody.locate(draft.record, saved, volume, claim, earlier)
     sighting = Sighting(where, volume or PersistentVolume({}), claim or PersistentVolumeClaim({}))
     if draft.cluster.settings.autopilot and not saved.may_be_erased:
         await _record_doubt(draft, saved, sighting)
