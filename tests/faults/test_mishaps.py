@@ -313,3 +313,38 @@ def test_a_purge_spares_a_directory_whose_new_volume_the_watch_has_not_shown(rig
     assert status["volume"].get("keptBecause")
     assert live["spec"]["volumeName"] in kube.ended(action)["status"]["message"]
     assert kube.read(live) == data
+
+
+class AnswersAfterTheVaultClaimHasGone(Meddler):
+    """The read that follows its DELETE shows it Terminating, and arrives after the watch's last event."""
+
+    def __init__(self, kube):
+        self._kube = kube
+        self._terminating = None
+        self.has_answered = False
+
+    async def request(self, call, forward):
+        if call.plural != CLAIM.plural or f"/{names.VAULT}/" not in call.url.path or self.has_answered:
+            return await forward(call)
+        if call.method == "GET" and self._terminating:
+            await asyncio.to_thread(self._await_the_watch, call.url.name)
+            self.has_answered = True
+            return self._terminating
+        reply = await forward(call)
+        if call.method == "DELETE":
+            self._terminating = reply
+        return reply
+
+    def _await_the_watch(self, name):
+        self._kube.gone(CLAIM, names.VAULT, name)
+        later = self._kube.namespace()  # The operator learns of this guard's claim on the same watch.
+        self._kube.protect(later, self._kube.create(build.claim(later)), mode="Locked")
+
+
+def test_a_late_answer_does_not_bring_a_deleted_vault_claim_back_to_mind(rig):
+    kube = rig.kube
+    with rig.leading("late") as operator:
+        operator.proxy.meddler = meddler = AnswersAfterTheVaultClaimHasGone(kube)
+        for _ in flows.expiry(rig, kube, kube.namespace()):
+            pass
+        assert meddler.has_answered

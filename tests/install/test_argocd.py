@@ -211,7 +211,7 @@ def test_thirty_applications_deleted_at_once_trip_the_brake_send_one_message_and
         )
         stopped = [ns for ns in shops if refusals[ns]]
         assert len(stopped) == 27
-        assert all(f"resume cdg/{name}" in refusals[ns] for ns in stopped)
+        assert [refusals[ns] for ns in stopped if f"resume cdg/{name}" not in refusals[ns]] == []
         kube.condition(guard, "Degraded", reason="BrakeOn")
         for ns in set(shops) - set(stopped):
             kube.gone(applications[ns])

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -69,6 +70,7 @@ class ClusterView:
         self.listener = Listener()
         self.stored_terms: dict[str, StoredTerms] = {}  # By ConfigMap name, the unreadable ones too.
         self._client = client
+        self._lately_gone: deque[str] = deque(maxlen=1000)  # UIDs.
         self._terms_keys: dict[str, GuardKey] = {}
         self._brake_keys: dict[str, GuardKey] = {}
         self._watches: dict[GroupKind, Informer] = {
@@ -159,6 +161,11 @@ class ClusterView:
             if not old:
                 self._notice_deployer_crd(watched)
 
+    def put_ahead_of_watch(self, resource: Resource, obj: Obj) -> None:
+        """Takes the answer to a request. If that was overtaken by the deletion, no event would remove it."""
+        if obj["metadata"]["uid"] not in self._lately_gone:
+            self.put_object(resource, obj)
+
     def _notice_deployer_crd(self, obj: WatchedObject) -> None:
         if obj.is_a(CRD) and any(obj.name == deployer.qualified for deployer in DEPLOYERS.values()):
             self._kinds_changed.set()
@@ -173,6 +180,7 @@ class ClusterView:
 
     def _drop_object(self, kind: GroupKind, key: Key) -> None:
         if old := self.state.graph.drop(kind, *key):
+            self._lately_gone.append(old.uid)
             self.state.writers.note_departure(old, self.state.graph)
             self.listener.object_changed(old, None)
             self._notice_deployer_crd(old)

@@ -39,7 +39,7 @@ async def carry_out(cluster: ClusterAccess, work: JobWork) -> Ref | None:
     match work:
         case CreateJob(manifest):
             created = await client.create(JOB, manifest)
-            cluster.view.put_object(JOB, created)  # It takes up a place at once.
+            cluster.view.put_ahead_of_watch(JOB, created)  # It takes up a place at once.
             return WatchedObject.of(JOB, created).ref
         case ResumeJob(job):
             changes = {"metadata": {"uid": job.uid}, "spec": {"suspend": False}}

@@ -215,4 +215,4 @@ async def drop_vault_claim(draft: RecordDraft) -> None:
         with contextlib.suppress(ApiError):
             await draft.client.delete(CLAIM, names.VAULT, claim.name, uid=claim.uid)
             if going := await draft.client.get(CLAIM, names.VAULT, claim.name):
-                draft.cluster.view.put_object(CLAIM, going)
+                draft.cluster.view.put_ahead_of_watch(CLAIM, going)

@@ -80,7 +80,7 @@ async def _catch_up(cluster: ClusterAccess, database: Database) -> None:
     newest = {save.name: save.record.name for save in databases.saves_of(cluster.state, database)}
     await asyncio.gather(*map(cluster.records.refresh, set(newest.values())))
     if namespace := await cluster.client.get(NAMESPACE, None, database.namespace, metadata_only=True):
-        cluster.view.put_object(NAMESPACE, namespace)
+        cluster.view.put_ahead_of_watch(NAMESPACE, namespace)
 
 
 async def _note_dismissal(cluster: ClusterAccess, save: Save, database_uid: str) -> None:

@@ -112,7 +112,7 @@ async def _catch_up(cluster: ClusterAccess, claim: PersistentVolumeClaim) -> Non
     if stale and (
         namespace_now := await cluster.client.get(NAMESPACE, None, claim.namespace, metadata_only=True)
     ):
-        cluster.view.put_object(NAMESPACE, namespace_now)
+        cluster.view.put_ahead_of_watch(NAMESPACE, namespace_now)
 
 
 def _last_change(record: Record) -> datetime:

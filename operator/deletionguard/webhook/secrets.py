@@ -78,7 +78,7 @@ async def _due_back(cluster: ClusterAccess, namespace: str, name: str) -> KeptSe
     stored = await cluster.client.get(NAMESPACE, None, namespace, metadata_only=True) if candidates else None
     if stored is None:
         return None
-    cluster.view.put_object(NAMESPACE, stored)
+    cluster.view.put_ahead_of_watch(NAMESPACE, stored)
     kept = secrets.due_back(cluster.state, namespace, name)
     if kept and (record := cluster.state.records.get(kept.origin.claim_uid)):
         await cluster.records.refresh(record.name)  # It may have just been purged.
