@@ -370,6 +370,17 @@ def test_deleting_the_application_does_not_deadlock(argo, kube, git, ns):
     assert kube.read(ns, "data") == data
 
 
+PRE_DELETE = "pre-delete-finalizer.argocd.argoproj.io"
+
+
+def fate_of_the_hook(application):
+    """None while it runs."""
+    if not application or PRE_DELETE not in application["metadata"].get("finalizers", ()):
+        return "left behind"
+    conditions = json.dumps(application["status"].get("conditions"))
+    return "failed" if "failed: deletionguard-system/deletionguard-uninstall" in conditions else None
+
+
 def test_deleting_our_own_applications_waits_for_the_guards_and_keeps_the_vault(argo, installed, kube, ns):
     """Last, since it takes the installation away."""
     crds, operator = installed
@@ -379,10 +390,17 @@ def test_deleting_our_own_applications_waits_for_the_guards_and_keeps_the_vault(
             kube.delete(application)
     for left in kube.list(r.GUARD):
         kube.delete(left)
-    guard = kube.protect(ns, kube.bound(kube.create(build.claim(ns))))
+    claim, data = kube.filled_claim(ns)
+    guard = kube.protect(ns, claim)
 
+    assert PRE_DELETE in kube.get(operator)["metadata"]["finalizers"]
     kube.delete(operator)
-    kube.until(operator, lambda it: "deletionguard-uninstall" in it["status"]["conditions"][0]["message"])
+    if wait_for(lambda: fate_of_the_hook(kube.get(operator))) == "left behind":
+        wait_for(lambda: not kube.list(r.VALIDATING_WEBHOOKS))
+        kube.delete(claim)
+        kube.until(claim, lambda it: it["metadata"]["finalizers"] == ["deletionguard.io/guard"])
+        assert kube.read(claim) == data
+        pytest.xfail("Argo CD did not wait for the hook: see 'Removing DeletionGuard' in docs/argocd.md")
     assert kube.list(r.VALIDATING_WEBHOOKS)
     kube.delete(guard)
     kube.delete(r.JOB, "deletionguard-system", "deletionguard-uninstall")
