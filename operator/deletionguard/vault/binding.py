@@ -32,7 +32,7 @@ async def hurry(draft: RecordDraft, claim: PersistentVolumeClaim) -> datetime:
 
 
 async def hurry_if_slow(draft: RecordDraft, claim: PersistentVolumeClaim) -> datetime:
-    """For a claim that was made after its volume was Available. As a rule, that binds with no touch."""
+    """Saves two writes for a claim that binds by itself, and costs one that does not up to two seconds."""
     slow_from = after(claim.created_at, _BINDS_WITHIN + draft.cluster.throttle.seconds)
     return slow_from if draft.now < slow_from and not claim.has_bound else await hurry(draft, claim)
 

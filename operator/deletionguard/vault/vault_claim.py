@@ -45,9 +45,7 @@ async def bind(draft: RecordDraft, saved: SavedVolume) -> VaultBinding:
         return not_yet
     if not claim.uid:
         claim = PersistentVolumeClaim(await draft.client.create(CLAIM, _manifest(draft, volume)))
-    if claim.is_bound:
-        return VaultBinding(True)
-    return VaultBinding(False, await binding.hurry_if_slow(draft, claim))
+    return VaultBinding(True) if claim.is_bound else VaultBinding(False, await binding.hurry(draft, claim))
 
 
 def _as_watched(draft: RecordDraft) -> VaultBinding | None:
