@@ -86,6 +86,15 @@ def test_a_claim_that_started_empty_degrades_its_guard_until_it_is_dismissed_for
     assert restore(kube, disk.claim, "--as", "old") == disk.data
 
 
+def test_a_guard_is_degraded_by_an_empty_claim_only_while_it_asks_for_the_data(kube, ns):
+    guard = saved(kube, new_disk(kube, ns))
+    kube.bound(kube.create(build.claim(ns)))
+    for asks in (True, False):
+        steps.catch_up(kube)  # Nothing but the edit is left to bring the claim to mind.
+        kube.patch(guard, {"spec": {"restoreOnRecreate": asks}})
+        kube.condition(guard, "Degraded", str(asks))
+
+
 def test_an_empty_claim_that_was_saved_too_does_not_pass_for_the_real_one(kube, ns):
     before = datetime.now(UTC).isoformat()
     disk = new_disk(kube, ns)

@@ -244,6 +244,8 @@ class Triggers(Listener):
             self._wake_targets(key, new.spec)
         for uid in self._state.open_records[key] | {obj.uid for obj in carriers if obj.deleted_at}:
             self._scheduler.soon(DeletionWork(uid))
+        for claim in (obj for obj in carriers if obj.is_a(CLAIM)):
+            self._wake_if_new(claim)
         self._scheduler.soon(Chore.REGISTER_WEBHOOKS)
         self._wake_own_containers()
         self._wake_awaiting_claims()
