@@ -341,10 +341,9 @@ class AnswersAfterTheVaultClaimHasGone(Meddler):
         self._kube.protect(later, self._kube.create(build.claim(later)), mode="Locked")
 
 
-def test_a_late_answer_does_not_bring_a_deleted_vault_claim_back_to_mind(rig):
+def test_a_late_answer_does_not_bring_a_deleted_vault_claim_back_to_mind(rig, operator):
     kube = rig.kube
-    with rig.leading("late") as operator:
-        operator.proxy.meddler = meddler = AnswersAfterTheVaultClaimHasGone(kube)
-        for _ in flows.expiry(rig, kube, kube.namespace()):
-            pass
-        assert meddler.has_answered
+    operator.proxy.meddler = meddler = AnswersAfterTheVaultClaimHasGone(kube)
+    for _ in flows.expiry(rig, kube, kube.namespace()):
+        pass
+    assert meddler.has_answered
