@@ -43,8 +43,8 @@ class Repository:
 
 
 class Argo:
-    def __init__(self, kube):
-        self.kube = kube
+    def __init__(self, kube, controller_log):
+        self.kube, self.controller_log = kube, controller_log
 
     def add(self, application, repository):
         application["spec"]["source"]["repoURL"] = repository.url
@@ -143,4 +143,4 @@ def running(cluster, binary, directory):
             log = directory / f"{name}.log"
             stack.enter_context(_process(log, command, env | {"ARGOCD_BINARY_NAME": name}))
             wait_for(lambda port=port: _listens(port), f"{name} to listen (see {log})")
-        yield Argo(cluster.kube)
+        yield Argo(cluster.kube, directory / "argocd-application-controller.log")

@@ -396,6 +396,7 @@ def test_deleting_our_own_applications_waits_for_the_guards_and_keeps_the_vault(
     assert PRE_DELETE in kube.get(operator)["metadata"]["finalizers"]
     kube.delete(operator)
     if wait_for(lambda: fate_of_the_hook(kube.get(operator))) == "left behind":
+        assert "already exists, skipping" in argo.controller_log.read_text(), "the hook agreed"
         wait_for(lambda: not kube.list(r.VALIDATING_WEBHOOKS))
         kube.delete(claim)
         kube.until(claim, lambda it: it["metadata"]["finalizers"] == ["deletionguard.io/guard"])
