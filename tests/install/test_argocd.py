@@ -16,6 +16,7 @@ from deletionguard.api.base import stamp
 from tests.custody.steps import objection
 from tests.install import argocd, incident, shop
 from tests.install.argocd import Repository, example
+from tests.scenarios.steps import restored
 from tests.support import build, unique, wait_for
 from tests.teams.receivers import WebReceiver, set_addresses
 from tests.teams.steps import APPROVAL, brake
@@ -381,7 +382,9 @@ def fate_of_the_hook(application):
     return "failed" if "failed: deletionguard-system/deletionguard-uninstall" in conditions else None
 
 
-def test_deleting_our_own_applications_waits_for_the_guards_and_keeps_the_vault(argo, installed, kube, ns):
+def test_deleting_our_own_applications_waits_for_the_guards_and_keeps_the_vault(
+    argo, charts, installed, kube, ns
+):
     """Last, since it takes the installation away."""
     crds, operator = installed
     for application in kube.list("application", argocd.NAMESPACE):
@@ -401,6 +404,10 @@ def test_deleting_our_own_applications_waits_for_the_guards_and_keeps_the_vault(
         kube.delete(claim)
         kube.until(claim, lambda it: it["metadata"]["finalizers"] == ["deletionguard.io/guard"])
         assert kube.read(claim) == data
+        kube.gone(operator)
+        argo.settled(argo.add(example("deletionguard"), charts), charts)
+        kube.gone(claim)
+        assert restored(kube, claim) == data
         pytest.xfail("Argo CD did not wait for the hook: see 'Removing DeletionGuard' in docs/argocd.md")
     assert kube.list(r.VALIDATING_WEBHOOKS)
     kube.delete(guard)
