@@ -115,5 +115,6 @@ def large_cluster(rig, pods=50_000, claims=10_000, records=10_000):
         with operator(rig.product) as running:
             await_true(lambda: running.total("deletionguard_saved_claims") == records + 1, 1)
             await_true(lambda: is_quiet(running.pid))
+            assert "lost the Lease" not in (rig.product.logs / "benchmark.log").read_text()
             work = f"Peak memory with {pods:,} pods, {claims:,} claims and {records:,} records"
             row(work, peak_mib(running.pid), unit="MiB")

@@ -92,3 +92,25 @@ def test_no_change_is_missed_and_no_key_has_two_workers(events, workers):
         assert starts[key][-1] >= time
     for times in starts.values():
         assert all(later - earlier >= 7 for earlier, later in pairwise(times))
+
+
+def test_keys_that_need_no_waiting_leave_other_tasks_their_turns():
+    async def done_before_each_turn():
+        done, counts = [], [0]
+
+        async def work(key):
+            done.append(key)
+
+        queue = WorkQueue(work, on_error=lambda key, error: None)
+        for key in range(1000):
+            queue.add(key)
+        running = asyncio.create_task(queue.run(workers=4))
+        while len(queue):
+            await asyncio.sleep(0)
+            counts.append(len(done))
+        running.cancel()
+        return counts
+
+    counts = asyncio.run(done_before_each_turn())
+    assert counts[-1] == 1000
+    assert max(later - earlier for earlier, later in pairwise(counts)) == 4

@@ -128,7 +128,7 @@ class Leader:
                     await asyncio.sleep(0.02)
                 view.listener = self._triggers
                 self._registration.on_change = lambda: self.scheduler.soon(Chore.REGISTER_WEBHOOKS)
-                self._triggers.everything()
+                await self._triggers.everything()
                 group.create_task(self._events.run())
                 group.create_task(self._notifier.run())
                 group.create_task(self._changes.run(self._edits.revisit_journals))

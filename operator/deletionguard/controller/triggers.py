@@ -1,6 +1,8 @@
 """Which work each change in the cluster makes due."""
 
-from collections.abc import Iterable
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Mapping
+from typing import TypeVar
 
 from deletionguard.api import names
 from deletionguard.api.guard import GuardSpec
@@ -46,6 +48,9 @@ from deletionguard.decide.watched import WatchedObject
 from deletionguard.trail.changes import ChangeController
 from deletionguard.vault.snapshot_jobs import snapshots_of
 
+T = TypeVar("T")
+_BETWEEN_PAUSES = 50
+
 
 class Triggers(Listener):
     def __init__(
@@ -64,7 +69,7 @@ class Triggers(Listener):
         self._due_names = due_names
         self._awaiting_saves: set[str] = set()  # The UIDs of claims.
 
-    def everything(self) -> None:
+    async def everything(self) -> None:
         """When a replica takes the Lease."""
         scheduler = self._scheduler
         for chore in (Chore.REGISTER_WEBHOOKS, Chore.FIND_DELETED_GUARDS, Chore.MEASURE_SAVED):
@@ -73,16 +78,16 @@ class Triggers(Listener):
             scheduler.soon(GuardWork(key))
         for kept in self._state.secrets.kept.values():
             scheduler.check_secrets(kept.origin.claim_uid)
-        for uid, record in self._state.records.items():
-            scheduler.soon(DeletionWork(uid))
+        async for record in _with_pauses(self._state.records):
+            scheduler.soon(DeletionWork(record.spec.target.uid))
             scheduler.soon(CopyWork(record.name))
             self._due_names.record_changed(record)
         for uid in self._state.writers.forced:
             scheduler.soon(ForcedPodWork(uid))
-        for claim in self._graph.of_kind(CLAIM.group_kind):
-            self._wake_if_new(claim)
-        for obj in self._graph.by_uid.values():
+        async for obj in _with_pauses(self._graph.by_uid):
             scheduler.check_finalizers(obj.uid)
+            if obj.is_a(CLAIM):
+                self._wake_if_new(obj)
             if obj.deleted_at:
                 scheduler.soon(DeletionWork(obj.uid))
             if obj.deleted_at and obj.is_a(CRD):
@@ -208,8 +213,10 @@ class Triggers(Listener):
 
     def _wake_heirs(self, namespace: str | None = None) -> None:
         """Which namespace inherits which saves may have changed."""
-        for record in self._state.records_in(namespace) if namespace else self._state.records.values():
-            if record.spec.namespace_uid not in self._graph.by_uid:
+        for uid, summary in self._state.summaries.items():
+            is_concerned = namespace is None or summary.home == namespace
+            if is_concerned and summary.namespace_uid not in self._graph.by_uid:
+                record = self._state.records[uid]
                 self._scheduler.later(CopyWork(record.name))
                 self._wake_namesakes(record)
 
@@ -338,6 +345,18 @@ class Triggers(Listener):
         if job.status.get("failed") or not job.status:
             for record in snapshots_of(raw).values():
                 self._scheduler.revisit_record(record)
+
+
+async def _with_pauses(by_uid: Mapping[str, T]) -> AsyncIterator[T]:
+    """Each value as it is when its turn comes. What changes meanwhile reaches the listener.
+
+    Going through 10,000 records takes seconds, in which the Lease must be renewed and reviews answered.
+    """
+    for count, uid in enumerate(list(by_uid), start=1):
+        if count % _BETWEEN_PAUSES == 0:
+            await asyncio.sleep(0)
+        if uid in by_uid:
+            yield by_uid[uid]
 
 
 def _links(obj: WatchedObject | None) -> object:

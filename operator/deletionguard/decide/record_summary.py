@@ -20,6 +20,7 @@ class BackingVolume(NamedTuple):
 class RecordSummary(NamedTuple):
     version: str
     home: str
+    namespace_uid: str
     is_open: bool
     released_at: datetime | None
     holds_data: bool
@@ -33,6 +34,7 @@ class RecordSummary(NamedTuple):
         return cls(
             version=record.version or "",
             home=sys.intern(record.spec.target.home),
+            namespace_uid=sys.intern(record.spec.namespace_uid or ""),
             is_open=record.is_open,
             released_at=record.status.released_at,
             holds_data=record.holds_data,

@@ -68,7 +68,6 @@ class WorkQueue(Generic[K]):
         self.add(key)
 
     async def _worker(self) -> None:
-        turns = 0
         while True:
             await self._available.acquire()
             key = self._line.popleft()
@@ -82,9 +81,8 @@ class WorkQueue(Generic[K]):
                 self.add_after(key, again)
             if not len(self):
                 self._on_empty()
-            turns += 1
-            if turns % 32 == 0:  # Settled keys need no I/O, and a long run of them must not hog the loop.
-                await asyncio.sleep(0)
+            # Settled keys need no I/O, and a run of them must not keep the Lease or the webhooks waiting.
+            await asyncio.sleep(0)
 
     async def _attempt(self, key: K) -> float | None:
         try:
