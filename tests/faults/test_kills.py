@@ -13,6 +13,7 @@ from tests.faults.proxy import Cut, Meddler
 from tests.support import wait_for, waiting
 
 _BATCH = 6
+_MOST_KILLS = 100
 
 
 def step_of(call):
@@ -36,7 +37,7 @@ def step_of(call):
 def _keys(changes):
     for key, value in sorted(changes.items()):
         yield f"{key}={value}" if value in (None, "Retain", "Delete") else key
-        if isinstance(value, dict):
+        if isinstance(value, dict) and key != "data":  # A ConfigMap's keys differ from run to run.
             yield from _keys(value)
 
 
@@ -134,5 +135,6 @@ def test_a_flow_survives_a_kill_after_any_one_write(rig, flow):
                     runs.settle()
                 count += 1
             runs.check(made)
+            assert count < _MOST_KILLS, f"some write has a new name in each run: {killer.done[-3:]}"
     print(f"{flow.__name__}: {len(killer.done)} kills", *killer.done, sep="\n  ")
     assert len(killer.done) > 5
