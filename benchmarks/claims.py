@@ -69,7 +69,8 @@ async def by_script(client, watched, claim, vault):
     for touch in itertools.count():
         await client.patch(CLAIM, vault, name, {"metadata": {"annotations": {"touched": str(touch)}}})
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(watched.until(CLAIM, vault, name, _is_bound), 2**touch)
+            async with asyncio.timeout(2**touch):
+                await watched.until(CLAIM, vault, name, _is_bound)
             break
     await client.create(SNAPSHOT, build.snapshot(vault, name, of=name, snapshot_class="csi-snapclass"))
     ready = await watched.until(SNAPSHOT, vault, name, lambda it: it.get("status", {}).get("readyToUse"))

@@ -35,7 +35,8 @@ async def _rebind(client, watched, claim):
     for touch in itertools.count():
         await client.patch(CLAIM, ns, name, {"metadata": {"annotations": {"touched": str(touch)}}})
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(watched.until(CLAIM, ns, name, _is_bound), 2**touch)
+            async with asyncio.timeout(2**touch):
+                await watched.until(CLAIM, ns, name, _is_bound)
             break
     await client.patch(VOLUME, None, volume, {"spec": {"persistentVolumeReclaimPolicy": "Delete"}})
 

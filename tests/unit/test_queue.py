@@ -42,7 +42,8 @@ class Rig:
             for time, key, *delay in events:
                 loop.call_at(time, self.queue.add_after if delay else self.queue.add, key, *delay)
             with pytest.raises(TimeoutError):
-                await asyncio.wait_for(self.queue.run(workers), until)
+                async with asyncio.timeout(until):
+                    await self.queue.run(workers)
             await asyncio.sleep(10_000)
 
         with asyncio.Runner(loop_factory=lambda: looptime.new_event_loop(start=0, noop_cycles=0)) as runner:

@@ -35,7 +35,8 @@ class ChatSender:
         self._latest = address, thread
         thread.start()
         try:
-            failure = await asyncio.wait_for(asyncio.wrap_future(outcome), _SECONDS)
+            async with asyncio.timeout(_SECONDS):
+                failure = await asyncio.wrap_future(outcome)
         except TimeoutError:
             raise NotDelivered(f"the receiver did not answer within {_SECONDS} s") from None
         self._latest = None

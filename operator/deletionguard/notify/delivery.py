@@ -29,7 +29,8 @@ async def gather(arrived: asyncio.Event, quiet_for: float) -> None:
         async with asyncio.timeout(quiet_for * _MOST_GATHERINGS):
             while True:
                 arrived.clear()
-                await asyncio.wait_for(arrived.wait(), quiet_for)
+                async with asyncio.timeout(quiet_for):
+                    await arrived.wait()
 
 
 class RouteDelivery:

@@ -5,7 +5,7 @@ Whoever posts a notice does no I/O and waits for nothing. No failure in here rea
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
 import structlog
 
@@ -29,6 +29,19 @@ _WRITE_EVERY = 0.5
 _LONGEST_BACKOFF = 30.0
 _LOOK_EVERY = 30.0
 _SWEEP_EVERY = 600.0
+
+
+async def keep_trying(attempt: Callable[[], Awaitable[None]], back_off: Callable[[Exception], float]) -> None:
+    """Until it succeeds or is cancelled. `back_off` returns the seconds to wait after a failure."""
+    while True:
+        try:
+            return await attempt()
+        except Exception as error:  # Whatever it is, the leader must go on.
+            # A task group that fails while it is being cancelled raises the failure alone.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError from error
+            pause = back_off(error)
+        await asyncio.sleep(pause)
 
 
 class Notifier:
@@ -91,22 +104,18 @@ class Notifier:
         async with asyncio.TaskGroup() as group:
             if self._routes:
                 group.create_task(TrialController(self._cluster, self._metrics).run())
-            while not await self._attempt():
-                await asyncio.sleep(self._backoff)
+                await keep_trying(self._serve, self._back_off)
+            else:
+                await keep_trying(lambda: remove_outbox(self._cluster.client), self._back_off)
 
-    async def _attempt(self) -> bool:
-        """Returns only if there are no routes, or after a failure."""
-        try:
-            await (self._serve() if self._routes else remove_outbox(self._cluster.client))
-        except Exception as error:  # Whatever it is, the leader must go on.
-            cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
-            trace = None if isinstance(cause, ApiError) else cause
-            log.warning("notifications are held up, and are tried again", error=str(cause), exc_info=trace)
-            self._backoff = min(_LONGEST_BACKOFF, self._backoff * 2 or 1.0)
-            for route in self._routes:
-                self._metrics.route_failing.labels(route.name).set(1)
-            return False
-        return True
+    def _back_off(self, error: Exception) -> float:
+        cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+        trace = None if isinstance(cause, ApiError) else cause
+        log.warning("notifications are held up, and are tried again", error=str(cause), exc_info=trace)
+        self._backoff = min(_LONGEST_BACKOFF, self._backoff * 2 or 1.0)
+        for route in self._routes:
+            self._metrics.route_failing.labels(route.name).set(1)
+        return self._backoff
 
     async def _serve(self) -> None:
         self._outbox = outbox = await StoredOutbox.load(self._cluster.client, self._routes, self._began)

@@ -26,7 +26,8 @@ async def send(client: Client, routes: list[str], seconds: float) -> list[RouteR
     trial = RouteTrial(by=me, routes=list(dict.fromkeys(routes)))
     await documents.write(client, name, names.TRIAL_ROLE, trial, None)
     try:
-        return await asyncio.wait_for(_results(client, name), seconds)
+        async with asyncio.timeout(seconds):
+            return await _results(client, name)
     except TimeoutError:
         raise Problem(
             f"the operator gave no result within {seconds:g} s. Check that it is running", Code.WAITING

@@ -88,8 +88,9 @@ class ChangeController:
                     await self._work_until(time.monotonic() + _TIDY_EVERY)
 
     async def _work_until(self, end: float) -> None:
-        while True:
-            await asyncio.wait_for(self._has_work.wait(), max(0, end - time.monotonic()))
+        while (seconds_left := end - time.monotonic()) > 0:
+            async with asyncio.timeout(seconds_left):
+                await self._has_work.wait()
             await asyncio.sleep(_GATHER_FOR + self._cluster.throttle.seconds)
             if not await self._reconcile_due():
                 await asyncio.sleep(_LOOK_AGAIN_AFTER)

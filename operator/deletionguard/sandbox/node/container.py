@@ -96,7 +96,8 @@ class Container:
 
     async def _rest(self, seconds: float) -> None:
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._stopping.wait(), seconds)
+            async with asyncio.timeout(seconds):
+                await self._stopping.wait()
 
     def _enter(self, state: Obj, *, ready: bool = False) -> None:
         if (state, ready) != (self.state, self.ready):
@@ -143,7 +144,8 @@ class Container:
     async def _probe(self, process: Process) -> None:
         startup = Probe(self.spec, "startupProbe", self.address)
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(startup.until_passing(), startup.allowance)
+            async with asyncio.timeout(startup.allowance):
+                await startup.until_passing()
             self.started.set()
             readiness = asyncio.create_task(self._follow_readiness())
             try:

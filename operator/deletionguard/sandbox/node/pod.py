@@ -148,8 +148,10 @@ class Pod:
             except ApiError as error:
                 if error.status != 404:
                     log.info("pod %s: %s", "/".join(key_of(self.obj)), error)
+            pause = min(pause * 2, 5)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._gone.wait(), pause := min(pause * 2, 5))
+                async with asyncio.timeout(pause):
+                    await self._gone.wait()
 
     def _status(self) -> Obj:
         holds = {"Initialized": self._initialized, "ContainersReady": self.ready, "Ready": self.ready}

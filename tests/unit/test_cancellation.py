@@ -1,0 +1,69 @@
+"""A leader's tasks end when its term does, whatever else happens in the same instant."""
+
+import asyncio
+
+import looptime
+import pytest
+
+from deletionguard.notify import delivery, notifier
+
+TURNS = range(8)
+
+
+def run(scenario):
+    with asyncio.Runner(loop_factory=lambda: looptime.new_event_loop(start=0, noop_cycles=0)) as runner:
+        return runner.run(scenario)
+
+
+async def ends_when_cancelled(work, happen, turns):
+    """Cancels the work so many turns of the event loop after something has happened to it."""
+    task = asyncio.create_task(work)
+    await asyncio.sleep(1)
+    happen()
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    task.cancel()
+    await asyncio.wait([task], timeout=1000)
+    return task.cancelled()
+
+
+@pytest.mark.parametrize("turns", TURNS)
+def test_gathering_ends_though_a_notice_has_just_arrived(turns):
+    arrived = asyncio.Event()
+    assert run(ends_when_cancelled(delivery.gather(arrived, 10), arrived.set, turns))
+
+
+class Fragile:
+    """Fails once, in a task group, when it is told to."""
+
+    def __init__(self):
+        self.breaks, self.attempts = asyncio.Event(), 0
+
+    async def serve(self):
+        self.attempts += 1
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._fail())
+            await asyncio.Event().wait()
+
+    async def _fail(self):
+        await self.breaks.wait()
+        self.breaks.clear()
+        raise OSError("this replica no longer holds the Lease")
+
+
+@pytest.mark.parametrize("turns", TURNS)
+def test_retrying_ends_though_the_attempt_has_just_failed(turns):
+    work = Fragile()
+    assert run(ends_when_cancelled(notifier.keep_trying(work.serve, lambda _: 1), work.breaks.set, turns))
+
+
+def test_a_failure_alone_does_not_end_the_retrying():
+    async def attempts_after_two_failures():
+        work = Fragile()
+        task = asyncio.create_task(notifier.keep_trying(work.serve, lambda _: 1))
+        for _ in range(2):
+            work.breaks.set()
+            await asyncio.sleep(10)
+        return work.attempts, task.done()
+
+    assert run(attempts_after_two_failures()) == (3, False)
