@@ -371,6 +371,8 @@ def test_deleting_the_application_does_not_deadlock(argo, kube, git, ns):
     assert kube.read(ns, "data") == data
 
 
+HOOK_SKIPPED = "already exists, skipping"
+DID_NOT_WAIT = "Argo CD did not wait for the hook: see 'Removing DeletionGuard' in docs/argocd.md"
 PRE_DELETE = "pre-delete-finalizer.argocd.argoproj.io"
 
 
@@ -399,7 +401,7 @@ def test_deleting_our_own_applications_waits_for_the_guards_and_keeps_the_vault(
     assert PRE_DELETE in kube.get(operator)["metadata"]["finalizers"]
     kube.delete(operator)
     if wait_for(lambda: fate_of_the_hook(kube.get(operator))) == "left behind":
-        assert "already exists, skipping" in argo.controller_log.read_text(), "the hook agreed"
+        assert HOOK_SKIPPED in argo.controller_log.read_text(), "the hook agreed"
         wait_for(lambda: not kube.list(r.VALIDATING_WEBHOOKS))
         kube.delete(claim)
         kube.until(claim, lambda it: it["metadata"]["finalizers"] == ["deletionguard.io/guard"])
@@ -408,14 +410,21 @@ def test_deleting_our_own_applications_waits_for_the_guards_and_keeps_the_vault(
         argo.settled(argo.add(example("deletionguard"), charts), charts)
         kube.gone(claim)
         assert restored(kube, claim) == data
-        pytest.xfail("Argo CD did not wait for the hook: see 'Removing DeletionGuard' in docs/argocd.md")
+        pytest.xfail(DID_NOT_WAIT)
     assert kube.list(r.VALIDATING_WEBHOOKS)
     kube.delete(guard)
     kube.delete(r.JOB, "deletionguard-system", "deletionguard-uninstall")
     kube.gone(operator)
+    retry_was_skipped = "finalizers" in kube.get(r.NAMESPACE, None, names.VAULT)["metadata"]
+    if retry_was_skipped:
+        assert HOOK_SKIPPED in argo.controller_log.read_text(), "the hook left the vault's finalizer"
+        wait_for(lambda: not kube.list(r.VALIDATING_WEBHOOKS))
+        kube.cli("release", "--all", "--reason", "uninstalled", "--yes")
 
     kube.delete(kube.patch(crds, {"metadata": {"finalizers": ["resources-finalizer.argocd.argoproj.io"]}}))
     kube.gone(crds)
     assert kube.list(r.VALIDATING_WEBHOOKS) == kube.list(r.POLICY_BINDING) == []
     for kept in (kube.get(r.NAMESPACE, None, names.VAULT), kube.get(r.CRD, None, r.RECORD.qualified)):
         assert not {"deletionTimestamp", "finalizers"} & set(kept["metadata"])
+    if retry_was_skipped:
+        pytest.xfail(DID_NOT_WAIT)
