@@ -2,17 +2,12 @@
 
 import asyncio
 
-import looptime
 import pytest
 
 from deletionguard.notify import delivery, notifier
+from tests.support import simulated_time
 
 TURNS = range(8)
-
-
-def run(scenario):
-    with asyncio.Runner(loop_factory=lambda: looptime.new_event_loop(start=0, noop_cycles=0)) as runner:
-        return runner.run(scenario)
 
 
 async def ends_when_cancelled(work, happen, turns):
@@ -30,7 +25,7 @@ async def ends_when_cancelled(work, happen, turns):
 @pytest.mark.parametrize("turns", TURNS)
 def test_gathering_ends_though_a_notice_has_just_arrived(turns):
     arrived = asyncio.Event()
-    assert run(ends_when_cancelled(delivery.gather(arrived, 10), arrived.set, turns))
+    assert simulated_time.run(ends_when_cancelled(delivery.gather(arrived, 10), arrived.set, turns))
 
 
 class Fragile:
@@ -54,7 +49,8 @@ class Fragile:
 @pytest.mark.parametrize("turns", TURNS)
 def test_retrying_ends_though_the_attempt_has_just_failed(turns):
     work = Fragile()
-    assert run(ends_when_cancelled(notifier.keep_trying(work.serve, lambda _: 1), work.breaks.set, turns))
+    retrying = notifier.keep_trying(work.serve, lambda _: 1)
+    assert simulated_time.run(ends_when_cancelled(retrying, work.breaks.set, turns))
 
 
 def test_a_failure_alone_does_not_end_the_retrying():
@@ -66,4 +62,4 @@ def test_a_failure_alone_does_not_end_the_retrying():
             await asyncio.sleep(10)
         return work.attempts, task.done()
 
-    assert run(attempts_after_two_failures()) == (3, False)
+    assert simulated_time.run(attempts_after_two_failures()) == (3, False)

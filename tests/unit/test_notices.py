@@ -4,7 +4,6 @@ import asyncio
 import re
 from datetime import timedelta
 
-import looptime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -18,6 +17,7 @@ from deletionguard.decide import lifecycle
 from deletionguard.decide.brake import BrakeLedger
 from deletionguard.decide.terms import GuardKey
 from deletionguard.notify import delivery, notices, wording
+from tests.support import simulated_time
 from tests.unit.builders import START, act, assess, at, guarded, held_claim, request, watched
 from tests.unit.test_saves import deleted_claim, snapshot
 
@@ -241,5 +241,4 @@ def test_a_message_waits_for_quiet_but_not_for_ever(arrivals, sent_at):
         await delivery.gather(arrived, 10)
         return loop.time()
 
-    with asyncio.Runner(loop_factory=lambda: looptime.new_event_loop(start=0, noop_cycles=0)) as runner:
-        assert runner.run(scenario()) == pytest.approx(sent_at)
+    assert simulated_time.run(scenario()) == pytest.approx(sent_at)

@@ -4,12 +4,12 @@ import asyncio
 from collections import defaultdict
 from itertools import pairwise
 
-import looptime
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from deletionguard.kube.queue import WorkQueue
+from tests.support import simulated_time
 
 
 class Rig:
@@ -46,8 +46,7 @@ class Rig:
                     await self.queue.run(workers)
             await asyncio.sleep(10_000)
 
-        with asyncio.Runner(loop_factory=lambda: looptime.new_event_loop(start=0, noop_cycles=0)) as runner:
-            runner.run(play())
+        simulated_time.run(play())
         return dict(self.starts)
 
 
