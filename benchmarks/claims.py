@@ -57,6 +57,15 @@ def _is_bound(claim):
     return claim.get("status", {}).get("phase") == "Bound"
 
 
+async def touch_until_bound(client, watched, ns, name):
+    for touch in itertools.count():
+        await client.patch(CLAIM, ns, name, {"metadata": {"annotations": {"touched": str(touch)}}})
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(2**touch):
+                await watched.until(CLAIM, ns, name, _is_bound)
+            break
+
+
 async def by_script(client, watched, claim, vault):
     ns, name, volume = claim["metadata"]["namespace"], claim["metadata"]["name"], claim["spec"]["volumeName"]
     await client.delete(CLAIM, ns, name)
@@ -66,12 +75,7 @@ async def by_script(client, watched, claim, vault):
     await client.patch(
         VOLUME, None, volume, {"spec": {"persistentVolumeReclaimPolicy": "Retain", "claimRef": ref}}
     )
-    for touch in itertools.count():
-        await client.patch(CLAIM, vault, name, {"metadata": {"annotations": {"touched": str(touch)}}})
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(2**touch):
-                await watched.until(CLAIM, vault, name, _is_bound)
-            break
+    await touch_until_bound(client, watched, vault, name)
     await client.create(SNAPSHOT, build.snapshot(vault, name, of=name, snapshot_class="csi-snapclass"))
     ready = await watched.until(SNAPSHOT, vault, name, lambda it: it.get("status", {}).get("readyToUse"))
     content = ready["status"]["boundVolumeSnapshotContentName"]

@@ -1,11 +1,8 @@
 """`restore -A --since`, beside a script that rebinds the same volumes and does nothing else."""
 
-import asyncio
-import contextlib
-import itertools
 from datetime import UTC, datetime
 
-from benchmarks.claims import Watched, bound_claims
+from benchmarks.claims import Watched, bound_claims, touch_until_bound
 from benchmarks.figures import row
 from benchmarks.rig import await_true, each, timed
 from deletionguard.api import names
@@ -24,20 +21,11 @@ def _delete_all(kube, claims):
     await_true(lambda: all(volume["status"]["phase"] == "Released" for volume in kube.list(VOLUME)), 0.5)
 
 
-def _is_bound(claim):
-    return claim.get("status", {}).get("phase") == "Bound"
-
-
 async def _rebind(client, watched, claim):
     ns, name, volume = claim["metadata"]["namespace"], claim["metadata"]["name"], claim["spec"]["volumeName"]
     await client.patch(VOLUME, None, volume, {"spec": {"claimRef": {"uid": None, "resourceVersion": None}}})
     await client.create(CLAIM, build.claim(ns, name, volumeName=volume))
-    for touch in itertools.count():
-        await client.patch(CLAIM, ns, name, {"metadata": {"annotations": {"touched": str(touch)}}})
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(2**touch):
-                await watched.until(CLAIM, ns, name, _is_bound)
-            break
+    await touch_until_bound(client, watched, ns, name)
     await client.patch(VOLUME, None, volume, {"spec": {"persistentVolumeReclaimPolicy": "Delete"}})
 
 
