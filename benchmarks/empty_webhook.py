@@ -8,7 +8,7 @@ import sys
 import orjson
 from aiohttp import web
 
-from deletionguard.controller.main import TLS_BUFFER_BYTES
+from deletionguard.manager.main import TLS_BUFFER_BYTES
 
 
 async def admit(request):

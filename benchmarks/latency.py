@@ -14,7 +14,7 @@ from benchmarks.objects import config_maps
 from benchmarks.rig import each, free_port, percentile, process
 from deletionguard.api.resources import CLAIM, CONFIG_MAP, VALIDATING_WEBHOOKS
 from deletionguard.kube.client import ApiError
-from deletionguard.webhook.certificates import issue
+from deletionguard.manager.certificates import issue
 from tests.support import build, wait_for
 
 ROUNDS, PER_ROUND = 10, 200

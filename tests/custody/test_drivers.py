@@ -4,7 +4,7 @@ import pytest
 
 from deletionguard.api import names
 from deletionguard.api.resources import NAMESPACE, SNAPSHOT, SNAPSHOT_CONTENT, VOLUME
-from deletionguard.decide.volumes import PersistentVolume
+from deletionguard.cache.objects import PersistentVolume
 from tests.custody import steps
 from tests.custody.steps import catch_up, name_of, new_disk, objection, restore, save
 from tests.faults.flows import has_ended

@@ -19,7 +19,7 @@ from deletionguard.api.resources import (
     SNAPSHOT_CONTENT,
     VOLUME,
 )
-from deletionguard.decide.volumes import ApiObject, PersistentVolume, PersistentVolumeClaim
+from deletionguard.cache.objects import ApiObject, PersistentVolume, PersistentVolumeClaim
 from deletionguard.kube.client import ApiError
 from tests.support import build, unique
 
@@ -73,7 +73,7 @@ def _is_parked(volume):
     return names.SAVED_ANNOTATION in volume.annotations
 
 
-def _is_lent(volume):
+def _is_with_restored_claim(volume):
     """A static volume keeps our marks while a claim of another name uses it."""
     is_in_use = volume.claim_uid and volume.claim_ref.namespace != names.VAULT
     return volume.is_declared and is_in_use and volume.status.get("phase") != "Released"
@@ -131,7 +131,7 @@ class CarelessAdmin(Bystander):
         if (
             not raw
             or not _is_parked(ApiObject(raw))
-            or (resource == VOLUME and _is_lent(PersistentVolume(raw)))
+            or (resource == VOLUME and _is_with_restored_claim(PersistentVolume(raw)))
         ):
             return False
         return await self._client.change(resource, raw, changes)

@@ -7,7 +7,7 @@ import time
 
 from deletionguard.api import names
 from deletionguard.api.resources import CLAIM, NAMESPACE, RECORD, SECRET, VOLUME
-from deletionguard.decide.volumes import ClaimRef, PersistentVolume, PersistentVolumeClaim
+from deletionguard.cache.objects import ClaimRef, PersistentVolume, PersistentVolumeClaim
 from tests.custody.steps import HOLD
 from tests.faults.flows import clear_out, has_ended, purge_namespace, submit
 from tests.faults.tenant_claims import LABELS, is_guarded
@@ -74,12 +74,12 @@ class Tenant(TenantRestores):
         """
         propagation = self.random.choice(["Background", "Foreground"])
         is_admitted = self.kube.is_admitted(obj, propagation=propagation)
-        if self.terms["mode"] == "Locked" or self.terms["gates"][0] is APPROVAL:
+        if self.stored_spec["mode"] == "Locked" or self.stored_spec["gates"][0] is APPROVAL:
             self.counts["admitted early, and held" if is_admitted else "refusals"] += 1
             assert self.kube.get(obj), f"P1: {obj['metadata']['name']} has gone before its gates passed"
-        if self.terms["mode"] == "Locked":
+        if self.stored_spec["mode"] == "Locked":
             self._stop_refusing()
-        elif self.terms["gates"][0] is APPROVAL:
+        elif self.stored_spec["gates"][0] is APPROVAL:
             succeeded(self.kube.ended(submit(self.approver, build.action(self.ns, "Approve", obj))))
         if not is_admitted:
             self.kube.until(*_record(obj), lambda it: it["status"]["phase"] != "Pending")
@@ -113,7 +113,7 @@ class Tenant(TenantRestores):
     def _see_off(self, data):
         self.kube.gone(data.claim)
         self._supersede(data.name)
-        data.comes_back = self.terms["restoreOnRecreate"]
+        data.comes_back = self.stored_spec["restoreOnRecreate"]
         self.saved.append(data)
         self._count_deletion(data)
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from deletionguard.api import names
 from deletionguard.api.resources import CLAIM, RECORD, VOLUME
-from deletionguard.decide.times import utc_now
-from deletionguard.decide.volumes import PersistentVolumeClaim
+from deletionguard.cache.objects import PersistentVolumeClaim
+from deletionguard.cache.times import utc_now
 from deletionguard.kube.client import ApiError
 from tests.custody.steps import HOLD, static_volume
 from tests.scenarios.steps import APPROVAL, delay, is_whole
@@ -48,7 +48,7 @@ class TenantClaims:
         self.ns = self.kube.namespace()
         self.namespaces = [self.ns]
         self.counts, self.history = Counter(), []
-        self.guard, self.terms = None, {}  # A guard that has gone leaves its terms in force.
+        self.guard, self.stored_spec = None, {}  # A guard that has gone leaves its terms in force.
         self.live, self.saved = [], []
 
     def _pick(self, among, *, take=False):
@@ -79,13 +79,13 @@ class TenantClaims:
 
     def edit_guard(self, **fixed):
         choose = self.random.choice
-        self.terms = {
+        self.stored_spec = {
             "gates": [*choose(_DECIDING), *choose(self.storage.preserving_gates())],
             "mode": choose(["Enforce"] * 9 + ["Locked"]),
             "restoreOnRecreate": choose([True, True, True, False]),
             **fixed,
         }
-        guard = self.kube.apply(build.guard(self.ns, *_TARGETS, **self.terms))
+        guard = self.kube.apply(build.guard(self.ns, *_TARGETS, **self.stored_spec))
         self.guard = self.kube.until(guard, _is_in_force)
 
     def drop_guard(self):
@@ -93,7 +93,10 @@ class TenantClaims:
         self.guard = None
 
     def _stop_refusing(self):
-        if self.terms["mode"] == "Locked" or self.terms["gates"][0].keys() & {"approval", "delay"}:
+        if self.stored_spec["mode"] == "Locked" or self.stored_spec["gates"][0].keys() & {
+            "approval",
+            "delay",
+        }:
             self.edit_guard(mode="Enforce", gates=self.random.choice(self.storage.preserving_gates()))
 
     def unlabel(self):

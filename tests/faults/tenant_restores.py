@@ -4,7 +4,7 @@ import time
 
 from deletionguard.api import names
 from deletionguard.api.resources import CLAIM, RECORD, VOLUME
-from deletionguard.decide.volumes import PersistentVolume, PersistentVolumeClaim
+from deletionguard.cache.objects import PersistentVolume, PersistentVolumeClaim
 from tests.faults.flows import submit
 from tests.faults.tenant_claims import Data, TenantClaims, has_bound
 from tests.support import build, wait_for

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from deletionguard.webhook.server import LARGEST_REVIEW
+from deletionguard.manager.server import LARGEST_REVIEW
 from tests.faults.reviews import connect, post, review_of
 from tests.scenarios.steps import delay, guarded_map
 from tests.support import build

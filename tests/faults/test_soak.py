@@ -28,8 +28,8 @@ from deletionguard.api.resources import (
     SNAPSHOT_CONTENT,
     VOLUME,
 )
-from deletionguard.decide.times import utc_now
-from deletionguard.decide.volumes import PersistentVolume
+from deletionguard.cache.objects import PersistentVolume
+from deletionguard.cache.times import utc_now
 from tests.faults.bystanders import CarelessAdmin, Neighbour, SyncTool
 from tests.faults.chaos import Chaos
 from tests.faults.drivers import define_storage
@@ -162,7 +162,7 @@ class Soak:
 
     def _report(self, tenant, error):
         lines = [f"\n{tenant.ns}, on {tenant.storage.name} storage: {error!r:.2500}", *tenant.history[-8:]]
-        lines.append(f"Its terms: {tenant.terms}")
+        lines.append(f"Its terms: {tenant.stored_spec}")
         records = [
             record
             for record in list(self.kube.caches[RECORD].objects.values())

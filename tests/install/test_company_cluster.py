@@ -16,8 +16,8 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from deletionguard.api import names
 from deletionguard.api import resources as r
+from deletionguard.manager import certificates
 from deletionguard.sandbox.cluster import NAMESPACE, chart
-from deletionguard.webhook import certificates
 from tests.custody import steps
 from tests.custody.test_parked_volumes import CLEAR
 from tests.faults.rig import fetch

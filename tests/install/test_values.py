@@ -8,9 +8,9 @@ import pytest
 import yaml
 
 from deletionguard.api import names
-from deletionguard.cluster.settings import JobPod, OperatorConfig
+from deletionguard.cache.settings import JobPod, OperatorConfig
 from deletionguard.sandbox.binaries import programs
-from deletionguard.vault import snapshot_jobs
+from deletionguard.saves import snapshot_jobs
 from tests.install.test_rendering import IMAGE, ROOT, only, render, template
 
 DIGEST = "sha256:" + "0a" * 32

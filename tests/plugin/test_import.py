@@ -12,7 +12,7 @@ from deletionguard.api.resources import VOLUME
 from deletionguard.plugin import export_file
 from deletionguard.plugin.errors import Problem
 from deletionguard.plugin.import_saves import ImportPlanner
-from deletionguard.vault import metadata
+from deletionguard.saves import metadata
 from tests.support import build, unique
 
 THEN = datetime(2026, 1, 31, tzinfo=UTC)

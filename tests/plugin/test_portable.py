@@ -16,7 +16,7 @@ UNIX_NAMES = {
     *("add_signal_handler", "open_unix_connection", "epoll"),
 }
 # The commands that import these do so only when they run.
-LINUX_ONLY = ("deletionguard.sandbox", "deletionguard.controller", "deletionguard.webhook")
+LINUX_ONLY = ("deletionguard.sandbox", "deletionguard.manager")
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,7 @@ def test_the_plugin_and_its_libraries_load_without_unix_modules(modules):
         f"sys.modules.update(dict.fromkeys({sorted(UNIX_MODULES)}))\n"  # Importing one now fails.
         "for name in sys.argv[1:]: importlib.import_module(name)\n",
         *modules,
-        "deletionguard.cluster.cel_worker",
+        "deletionguard.cache.cel_worker",
         "kubernetes.aio.config",
     )
     assert len(modules) > 100

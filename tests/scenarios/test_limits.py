@@ -8,8 +8,8 @@ import os
 
 from deletionguard.api import names
 from deletionguard.api.resources import CONFIG_MAP, SECRET
-from deletionguard.gates.check import MOST_OBJECTS
-from deletionguard.gates.engine import Budget
+from deletionguard.deletions.engine import Budget
+from deletionguard.deletions.gates.check import MOST_OBJECTS
 from tests.scenarios import steps
 from tests.scenarios.steps import APPROVAL, guarded_map
 from tests.support import build, wait_for

@@ -6,7 +6,7 @@ import pytest
 
 from deletionguard.api import names
 from deletionguard.api.resources import RECORD, SECRET
-from deletionguard.decide.times import utc_now
+from deletionguard.cache.times import utc_now
 from tests.scenarios.steps import RETAIN, event, restored, succeeded
 from tests.secrets import steps
 from tests.secrets.steps import App, made_up, password, password_in, secret

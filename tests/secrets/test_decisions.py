@@ -7,9 +7,11 @@ import pytest
 from deletionguard.api import names
 from deletionguard.api.resources import CLAIM, CRON_JOB, DEPLOYMENT, NAMESPACE, POD, STATEFUL_SET, Resource
 from deletionguard.api.secret_fillers import filler_of
-from deletionguard.decide import secrets
-from deletionguard.decide.secret_index import KeptSecret, LiveSecret, SecretOrigin
-from deletionguard.decide.secret_values import (
+from deletionguard.cache.state import ClusterState
+from deletionguard.cache.watched import WatchedObject
+from deletionguard.secrets import needs
+from deletionguard.secrets.index import KeptSecret, LiveSecret, SecretOrigin
+from deletionguard.secrets.values import (
     Secret,
     Successor,
     is_sync_tool,
@@ -18,8 +20,6 @@ from deletionguard.decide.secret_values import (
     overwritten_keys,
     pinned_write,
 )
-from deletionguard.decide.state import ClusterState
-from deletionguard.decide.watched import WatchedObject
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 DATABASE = Resource("example.com/v1", "Database", "databases")
@@ -65,7 +65,7 @@ def test_every_way_in_which_a_pod_reads_a_secret_counts(resource, wrap):
     pod["initContainers"] = [{"env": [{"value": "x"}, {"valueFrom": {"secretKeyRef": {"name": "key"}}}]}]
     put(state, resource, "app", spec=wrap(pod))
     put(state, POD, "stranger", spec=using("other"))
-    needed = secrets.needed_by(state, put(state, CLAIM, "data"))
+    needed = needs.needed_by(state, put(state, CLAIM, "data"))
     assert needed == {name: ["app"] for name in ("whole", "file", "projected", "key")}
 
 
@@ -77,7 +77,7 @@ def test_a_guarded_owner_brings_its_secrets_and_its_other_workloads_but_no_other
     for place, more in {("shop", "own"): {}, ("shop", "tls"): issued, ("other", "foreign"): {}}.items():
         meta = {"resourceVersion": "1", **owned_by("db"), **more}
         state.secrets.set_live(place, LiveSecret.of({"metadata": meta}))
-    assert set(secrets.needed_by(state, put(state, CLAIM, "data", **owned_by("db")))) == {"own", "pooler"}
+    assert set(needs.needed_by(state, put(state, CLAIM, "data", **owned_by("db")))) == {"own", "pooler"}
 
 
 @pytest.mark.parametrize(
@@ -169,12 +169,12 @@ def test_of_several_claims_the_newest_values_are_due_and_none_to_another_namespa
         put(state, CLAIM, claim)
         kept = origin(claim=claim, claim_uid=claim, kept_at=NOW - timedelta(days=age))
         state.secrets.set_kept(claim, KeptSecret(claim, "1", kept))
-    assert secrets.due_back(state, "shop", "login").name == "newer"
+    assert needs.due_back(state, "shop", "login").name == "newer"
     put(state, NAMESPACE, "shop", uid="another")
-    assert secrets.due_back(state, "shop", "login") is None
+    assert needs.due_back(state, "shop", "login") is None
 
 
 @pytest.mark.parametrize(("seconds", "is_next"), [(-1, False), (0, True), (1, True)])
 def test_a_secret_from_the_very_second_of_the_deletion_is_the_next_installations(seconds, is_next):
     claim = put(ClusterState(), CLAIM, "data", deletionTimestamp=NOW.isoformat())
-    assert secrets.is_of_next_installation(NOW + timedelta(seconds=seconds), claim) == is_next
+    assert needs.is_of_next_installation(NOW + timedelta(seconds=seconds), claim) == is_next

@@ -7,7 +7,7 @@ import pytest
 
 from deletionguard.api import names
 from deletionguard.api.resources import APPLICATION, DEPLOYERS, KUSTOMIZATION, NAMESPACE, VALIDATING_WEBHOOKS
-from deletionguard.decide.deployers import ARGO_FINALIZER
+from deletionguard.cache.gitops import ARGO_FINALIZER
 from tests.custody.steps import objection
 from tests.support import build, unique, wait_for
 from tests.teams.steps import ALL_CONFIG_MAPS, APPROVAL, brake

@@ -6,7 +6,7 @@ import pytest
 
 from deletionguard.api import names
 from deletionguard.api.resources import CONFIG_MAP, NAMESPACE
-from deletionguard.decide.terms import GuardKey
+from deletionguard.cache.stored_spec import GuardKey
 from tests.faults.rig import sample
 from tests.scenarios.steps import RETAIN
 from tests.support import build, unique, wait_for

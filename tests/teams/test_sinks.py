@@ -14,10 +14,10 @@ from datetime import timedelta
 
 import pytest
 
-from deletionguard.decide.times import utc_now
+from deletionguard.cache.times import utc_now
+from deletionguard.manager import certificates
 from deletionguard.notify import chat, cloud_events, wording
 from deletionguard.notify.addresses import AddressBook, NotDelivered, SinkAddress
-from deletionguard.webhook import certificates
 from tests.install.test_rendering import IMAGE, template
 from tests.teams.receivers import TOKEN, WebReceiver, mail_server
 from tests.unit.test_notices import waived

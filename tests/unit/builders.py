@@ -7,17 +7,17 @@ from deletionguard.api.base import Person, stamp
 from deletionguard.api.guard import GuardSpec
 from deletionguard.api.record import Act, Attempt
 from deletionguard.api.resources import CLAIM, CONFIG_MAP, NAMESPACE, STATEFUL_SET, VOLUME
-from deletionguard.cluster.access import ClusterAccess
-from deletionguard.cluster.draft import LiveObject, RecordDraft
-from deletionguard.cluster.evaluator import Evaluator
-from deletionguard.cluster.settings import OperatorConfig
-from deletionguard.cluster.view import ClusterView
-from deletionguard.decide import lifecycle
-from deletionguard.decide.state import ClusterState
-from deletionguard.decide.terms import GuardKey, Terms
-from deletionguard.decide.watched import WatchedObject
-from deletionguard.gates.assess import Assessor
-from deletionguard.gates.engine import LookOnly
+from deletionguard.cache import lifecycle
+from deletionguard.cache.access import ClusterAccess
+from deletionguard.cache.evaluator import Evaluator
+from deletionguard.cache.record_update import LiveObject, RecordUpdate
+from deletionguard.cache.settings import OperatorConfig
+from deletionguard.cache.state import ClusterState
+from deletionguard.cache.stored_spec import GuardKey, StoredSpec
+from deletionguard.cache.view import ClusterView
+from deletionguard.cache.watched import WatchedObject
+from deletionguard.deletions.assess import Assessor
+from deletionguard.deletions.engine import LookOnly
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 GUARD = GuardKey("prod", "guard")
@@ -53,7 +53,7 @@ def guard_spec(*gates, targets=None, **more):
 
 
 def terms(spec, key=GUARD, kinds=KINDS):
-    return Terms(namespace=key.namespace, name=key.name, spec=spec, kinds=kinds)
+    return StoredSpec(namespace=key.namespace, name=key.name, spec=spec, kinds=kinds)
 
 
 def attempt(when=START, by="ana", **more):
@@ -74,8 +74,8 @@ def put(state, *things):
     for thing in things:
         if isinstance(thing, WatchedObject):
             state.graph.put(thing)
-        elif isinstance(thing, Terms):
-            state.set_terms(thing.key, thing)
+        elif isinstance(thing, StoredSpec):
+            state.set_stored_spec(thing.key, thing)
         else:
             state.set_record(thing.name, thing.model_copy(deep=True))
     return state
@@ -100,5 +100,5 @@ def guarded(*things, gates, **more):
 
 
 def assess(cluster, obj, record, now=START, **options):
-    assessor = Assessor(RecordDraft(cluster, record, now), LiveObject(None, obj), LookOnly(), **options)
+    assessor = Assessor(RecordUpdate(cluster, record, now), LiveObject(None, obj), LookOnly(), **options)
     return asyncio.run(assessor.assess())

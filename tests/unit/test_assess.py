@@ -6,7 +6,7 @@ import pytest
 
 from deletionguard.api import names
 from deletionguard.api.resources import CONFIG_MAP, NAMESPACE, STATEFUL_SET, VOLUME
-from deletionguard.decide import lifecycle
+from deletionguard.cache import lifecycle
 from tests.unit.builders import (
     GUARD,
     act,

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deletionguard.api.gates import BrakeGate
-from deletionguard.decide.brake import BrakeAnswer, BrakeLedger, CountedDeletion, Resumption
+from deletionguard.brake.ledger import BrakeAnswer, BrakeLedger, CountedDeletion, Resumption
 from tests.unit.builders import GUARD, START, act, at, guard_spec
 
 GATE = BrakeGate(deletions=2, within="10m")
@@ -18,7 +18,7 @@ def ledger(**minutes_by_uid):
     made = BrakeLedger.empty(GUARD)
     for uid, minutes in minutes_by_uid.items():
         made = made.with_deletion(
-            CountedDeletion(uid=uid, at=at(minutes=minutes), is_container=uid == "app"), SPEC
+            CountedDeletion(uid=uid, at=at(minutes=minutes), is_parent=uid == "app"), SPEC
         )
     return made
 

@@ -7,8 +7,11 @@ from hypothesis import strategies as st
 from deletionguard.api import names
 from deletionguard.api.record import Act, SavedClaim, SavedSnapshot, SavedVolume
 from deletionguard.api.resources import CLAIM, NAMESPACE, VOLUME
-from deletionguard.decide import expressions
-from deletionguard.decide.coming_back import (
+from deletionguard.cache import expressions
+from deletionguard.cache.objects import PersistentVolume, PersistentVolumeClaim
+from deletionguard.cache.stored_spec import GuardKey
+from deletionguard.manager.rules import _name_tests
+from deletionguard.restores.coming_back import (
     AsDeclared,
     AwaitSave,
     ClaimName,
@@ -17,10 +20,7 @@ from deletionguard.decide.coming_back import (
     how_to_start,
     is_due_back,
 )
-from deletionguard.decide.terms import GuardKey
-from deletionguard.decide.volumes import PersistentVolume, PersistentVolumeClaim
-from deletionguard.vault import letting_go, metadata
-from deletionguard.webhook.rules import _name_tests
+from deletionguard.saves import letting_go, metadata
 from tests.unit.builders import at, attempt, guard_spec, request, state_of, terms, watched
 
 SPEC = {

@@ -15,9 +15,9 @@ from deletionguard.api.resources import (
     STATEFUL_SET,
     VOLUME,
 )
-from deletionguard.decide import coverage
-from deletionguard.decide.finalizers import wanted_finalizers
-from deletionguard.decide.terms import GuardKey
+from deletionguard.cache.stored_spec import GuardKey
+from deletionguard.guards import coverage
+from deletionguard.guards.finalizers import wanted_finalizers
 from tests.unit.builders import (
     GUARD,
     START,

@@ -10,13 +10,14 @@ import pytest
 from deletionguard.api import duration, names
 from deletionguard.api.record import Record
 from deletionguard.api.resources import CLAIM, VOLUME
-from deletionguard.decide import custody, only_copy, reused_directories
-from deletionguard.decide.custody import Whereabouts
-from deletionguard.decide.disks import Disk, disks_of
-from deletionguard.decide.erasure import Evidence, Holder, objection_to_erasing
-from deletionguard.decide.state import ClusterState
-from deletionguard.decide.volumes import ClaimRef, PersistentVolume, PersistentVolumeClaim
-from deletionguard.decide.watched import WatchedObject
+from deletionguard.cache.disks import Disk, disks_of
+from deletionguard.cache.objects import ClaimRef, PersistentVolume, PersistentVolumeClaim
+from deletionguard.cache.state import ClusterState
+from deletionguard.cache.watched import WatchedObject
+from deletionguard.guards import only_copy
+from deletionguard.saves import custody, reused_directories
+from deletionguard.saves.custody import BindingState
+from deletionguard.saves.erasure import Evidence, Holder, objection_to_erasing
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 DAY = timedelta(days=1)
@@ -173,19 +174,19 @@ def claim(ref=NEW_CLAIM, phase="Bound", volume_name="pv", **meta):
 @pytest.mark.parametrize(
     ("seen", "named", "where"),
     [
-        (None, None, Whereabouts.ABSENT),
-        (volume(handle="b"), None, Whereabouts.ABSENT),
-        (volume(), None, Whereabouts.PARKED),
-        (volume(kept_for=None), None, Whereabouts.PARKED),
-        (volume(IN_VAULT), None, Whereabouts.PARKED),
-        (volume(None), None, Whereabouts.UNCLAIMED),
-        (volume(OLD_CLAIM._replace(uid="")), None, Whereabouts.RESERVED),
-        (volume(NEW_CLAIM), claim(phase="Pending"), Whereabouts.RESERVED),
-        (volume(NEW_CLAIM), claim(volume_name="another"), Whereabouts.RESERVED),
-        (volume(NEW_CLAIM), claim(), Whereabouts.BOUND),
-        (volume(NEW_CLAIM), None, Whereabouts.LEFT_BY_CLAIM),
-        (volume(NEW_CLAIM), claim(NEW_CLAIM._replace(uid="namesake")), Whereabouts.LEFT_BY_CLAIM),
-        (volume(NEW_CLAIM, kept_for="later"), claim(), Whereabouts.SAVED_AGAIN),
+        (None, None, BindingState.ABSENT),
+        (volume(handle="b"), None, BindingState.ABSENT),
+        (volume(), None, BindingState.PARKED),
+        (volume(kept_for=None), None, BindingState.PARKED),
+        (volume(IN_VAULT), None, BindingState.PARKED),
+        (volume(None), None, BindingState.UNCLAIMED),
+        (volume(OLD_CLAIM._replace(uid="")), None, BindingState.RESERVED),
+        (volume(NEW_CLAIM), claim(phase="Pending"), BindingState.RESERVED),
+        (volume(NEW_CLAIM), claim(volume_name="another"), BindingState.RESERVED),
+        (volume(NEW_CLAIM), claim(), BindingState.BOUND),
+        (volume(NEW_CLAIM), None, BindingState.LEFT_BY_CLAIM),
+        (volume(NEW_CLAIM), claim(NEW_CLAIM._replace(uid="namesake")), BindingState.LEFT_BY_CLAIM),
+        (volume(NEW_CLAIM, kept_for="later"), claim(), BindingState.SAVED_AGAIN),
     ],
 )
 def test_where_a_saved_volume_is(seen, named, where):
@@ -195,7 +196,7 @@ def test_where_a_saved_volume_is(seen, named, where):
 def test_the_marks_of_the_save_before_do_not_take_a_volume_from_the_record_that_is_parking_it():
     moving = record(volume={"state": "Moving"})
     assert (
-        custody.locate(moving, moving.status.volume, volume(kept_for="earlier"), None) is Whereabouts.PARKED
+        custody.locate(moving, moving.status.volume, volume(kept_for="earlier"), None) is BindingState.PARKED
     )
 
 
@@ -345,18 +346,18 @@ def twin(policy):
 )
 def test_until_when_a_claim_is_guarded_for_a_save(things, until):
     state = state_with(claim(volume_name="twin"), *things)
-    loan = only_copy.loan_of(state, state.graph.by_uid["new"])
+    loan = only_copy.only_copy_of(state, state.graph.by_uid["new"])
     assert (loan and loan.until) == until
 
 
 def test_a_claim_stays_guarded_when_its_own_save_has_put_its_volume_on_retain():
     going = claim(volume_name="twin", deletionTimestamp=NOW.isoformat(), finalizers=[only_copy.FINALIZER])
     state = state_with(going, record(), twin("Retain"))
-    assert only_copy.loan_of(state, state.graph.by_uid["new"])
+    assert only_copy.only_copy_of(state, state.graph.by_uid["new"])
 
 
 def test_a_loan_is_on_the_terms_of_the_save():
     state = state_with(claim(), record(volume=LENT, restoreOnRecreate=True))
-    terms = only_copy.loan_of(state, state.graph.by_uid["new"]).spec
+    terms = only_copy.only_copy_of(state, state.graph.by_uid["new"]).spec
     assert (duration.parse(terms.keep_for), terms.restore_on_recreate) == (2 * DAY, True)
     assert [gate.retain_volume is not None for gate in terms.gates] == [True]

@@ -5,10 +5,11 @@ import pytest
 from deletionguard.api.base import stamp
 from deletionguard.api.record import Restore, SavedClaim, SavedVolume
 from deletionguard.api.resources import CLAIM, NAMESPACE, POD
-from deletionguard.decide import database_advice, databases
-from deletionguard.decide.database_operators import OPERATORS, Database, database_of
-from deletionguard.decide.saves import saves_in
-from deletionguard.decide.volumes import PersistentVolumeClaim
+from deletionguard.cache.objects import PersistentVolumeClaim
+from deletionguard.databases import advice as databases_advice
+from deletionguard.databases import members as databases_members
+from deletionguard.databases.operators import OPERATORS, Database, database_of
+from deletionguard.saves.catalog import saves_in
 from tests.unit.builders import START, at, attempt, guard_spec, request, state_of, watched
 
 DB = Database(OPERATORS[0], "prod", "db")
@@ -40,7 +41,7 @@ def live(name, **more):
 
 def missing(*things, namespace_uid="uid-prod"):
     state = state_of(watched(NAMESPACE, "prod", uid=namespace_uid), *things)
-    return sorted(save.uid for save in databases.missing_claims(state, DB, at(hours=9)))
+    return sorted(save.uid for save in databases_members.missing_claims(state, DB, at(hours=9)))
 
 
 def test_only_the_claims_of_the_last_namesake_come_back():
@@ -84,7 +85,7 @@ def test_finding_the_saves_of_a_database_reads_no_other_record():
     going = live("db-2", deleted_at=START)
     state = state_of(saved("db-1", "old", 1), going, request(going, "Saving", attempt(at(hours=2))))
     state.records = NoScan(state.records)
-    assert [save.name for save in databases.saves_of(state, DB)] == ["db-1", "db-2"]
+    assert [save.name for save in databases_members.saves_of(state, DB)] == ["db-1", "db-2"]
 
 
 def test_another_tenant_of_the_namespace_name_gets_nothing():
@@ -104,7 +105,7 @@ def test_a_claim_is_left_behind_only_while_another_member_runs(other, other_pod,
     claim, mounts = live("db-1", deleted_at=START), [{"persistentVolumeClaim": {"claimName": other}}]
     state = state_of(claim, live(other), watched(POD, "pod", spec={"volumes": mounts}, **other_pod))
     record = request(claim, "Saving", attempt(by=by))
-    assert databases.is_left_behind(state, record, claim) == is_left_behind
+    assert databases_members.is_left_behind(state, record, claim) == is_left_behind
 
 
 @pytest.mark.parametrize(
@@ -118,7 +119,7 @@ def test_a_claim_is_left_behind_only_while_another_member_runs(other, other_pod,
 )
 def test_a_guard_says_what_a_revert_will_not_do(claim_labels, keep_secrets, words):
     spec = guard_spec({"name": "keep", "retainVolume": {}}, keepSecrets=keep_secrets)
-    warnings = database_advice.guard_warnings(spec, [watched(CLAIM, "data", labels=claim_labels)])
+    warnings = databases_advice.guard_warnings(spec, [watched(CLAIM, "data", labels=claim_labels)])
     assert [words in warning for warning in warnings] == ([True] if words else [])
 
 
@@ -134,4 +135,4 @@ def test_a_claim_from_the_very_second_of_the_deletion_is_a_newer_databases(secon
     (save,) = saves_in([record])
     made = {"name": "db-1", "uid": "newer", "creationTimestamp": stamp(at(seconds=seconds))}
     claim = PersistentVolumeClaim({"metadata": made, "spec": {"volumeName": "its-own"}})
-    assert (database_advice.why_unused(save, [claim], [record]) is not None) == is_refused
+    assert (databases_advice.why_unused(save, [claim], [record]) is not None) == is_refused

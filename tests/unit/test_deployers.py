@@ -11,8 +11,8 @@ from deletionguard.api.resources import (
     NAMESPACE,
     STATEFUL_SET,
 )
-from deletionguard.decide import prunes
-from deletionguard.decide.deployers import ARGO_FINALIZER
+from deletionguard.cache.gitops import ARGO_FINALIZER
+from deletionguard.deletions import prunes
 from tests.unit.builders import at, attempt, request, state_of, watched
 
 ID, INSTANCE = "argocd.argoproj.io/tracking-id", "app.kubernetes.io/instance"
@@ -112,7 +112,7 @@ def test_contents_and_containers_agree(case):
     deployer, obj = (GOES | STAYS)[case]
     graph = state_of(deployer, obj).graph
     goes = case in GOES
-    assert (obj in graph.contents(deployer), deployer in graph.containers(obj)) == (goes, goes)
+    assert (obj in graph.contents(deployer), deployer in graph.parents(obj)) == (goes, goes)
 
 
 def test_a_tenants_application_cannot_pass_for_the_real_one():
@@ -137,9 +137,9 @@ def test_an_app_of_apps_contains_what_its_applications_namespaces_and_owners_do(
 
     assert set(graph.contents(root)) == {shop, namespace, workload, owned, inside}
     assert set(graph.contents(home)) == {root, *graph.contents(root)}
-    assert graph.containers(inside)[0] is namespace
-    assert set(graph.containers(inside)) == {namespace, shop, root, home}
-    assert set(graph.containers(owned)) == {workload, shop, root, home}
+    assert graph.parents(inside)[0] is namespace
+    assert set(graph.parents(inside)) == {namespace, shop, root, home}
+    assert set(graph.parents(owned)) == {workload, shop, root, home}
 
 
 def argo_says(sync="Succeeded", **listed):

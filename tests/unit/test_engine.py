@@ -9,17 +9,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from deletionguard.api.record import SavedClaim, SavedVolume
-from deletionguard.cluster.draft import LiveObject
-from deletionguard.cluster.kinds import KindError
-from deletionguard.decide import messages, requests
-from deletionguard.decide.coverage import Hold
-from deletionguard.decide.outcomes import Outcome, Verdict, failed, passed, queued, waiting
-from deletionguard.decide.terms import GuardKey
-from deletionguard.gates import registry
-from deletionguard.gates.base import DecidingGate, GateContext, NeedsWork
-from deletionguard.gates.engine import Budget, GateEngine, LookOnly, StartWork
+from deletionguard.cache import messages
+from deletionguard.cache.kinds import KindError
+from deletionguard.cache.outcomes import Outcome, Verdict, failed, passed, queued, waiting
+from deletionguard.cache.record_update import LiveObject
+from deletionguard.cache.stored_spec import GuardKey
+from deletionguard.deletions import requests
+from deletionguard.deletions.engine import Budget, GateEngine, LookOnly, StartWork
+from deletionguard.deletions.gates import registry
+from deletionguard.deletions.gates.base import DecidingGate, GateContext, NeedsWork
+from deletionguard.guards.coverage import Hold
 from deletionguard.kube.client import ApiError
-from deletionguard.vault.jobs import CreateJob
+from deletionguard.saves.jobs import CreateJob
 from tests.unit.builders import (
     GUARD,
     START,
@@ -78,7 +79,7 @@ class ScriptedSaver:
     async def keep(self, ask_gate):
         return answer(self.outcome)
 
-    async def park_volume(self):
+    async def retain_volume(self):
         return answer(self.outcome)
 
     def abandon_snapshots_except(self, wanted):
@@ -366,6 +367,6 @@ def test_a_locked_claim_that_is_being_restored_waits_for_its_pod_and_says_so():
     rig = Rig([hold(SNAPSHOT, mode="Locked")])
     rig.record.status.phase = "Saving"
     mounted = ScriptedSaver(queued("Mounted", "pod db-0 still mounts it"))
-    assert not asyncio.run(rig.engine().park_for_restore(mounted)).cleared
+    assert not asyncio.run(rig.engine().retain_for_restore(mounted)).cleared
     assert "pod db-0 still mounts it" in messages.summary(rig.record)
-    assert asyncio.run(rig.engine().park_for_restore(ScriptedSaver(PASSES, has_volume=True))).cleared
+    assert asyncio.run(rig.engine().retain_for_restore(ScriptedSaver(PASSES, has_volume=True))).cleared

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from deletionguard.cluster.evaluator import EvaluationError, Evaluator
+from deletionguard.cache.evaluator import EvaluationError, Evaluator
 
 
 def target_in(namespace):

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from deletionguard.api import formats, names
 from deletionguard.api.record import Record, SavedClaim, SavedVolume
-from deletionguard.decide.terms import Terms
-from deletionguard.vault import metadata
+from deletionguard.cache.stored_spec import StoredSpec
+from deletionguard.saves import metadata
 from tests.unit.builders import guard_spec, held_claim, request, terms
 
 
@@ -29,7 +29,7 @@ def contains(whole, part):
 
 
 def test_terms_open_whole_under_the_same_name(stored):
-    terms = Terms.from_config_map(stored["terms"])
+    terms = StoredSpec.from_config_map(stored["terms"])
     assert contains(terms.dump(), json.loads(stored["terms"]["data"]["terms.json"]))
     assert (terms.claims["uid-claim"][0].labels, list(terms.left)) == ({"app": "db"}, ["uid-other"])
     assert terms.key.config_map == stored["terms"]["metadata"]["name"]
@@ -41,7 +41,7 @@ def test_a_record_opens_whole_and_its_passes_still_count(stored):
     assert record.name == names.record_name(
         record.spec.target.kind, record.spec.target.name, record.spec.target.uid
     )
-    gates = Terms.from_config_map(stored["terms"]).spec.gates
+    gates = StoredSpec.from_config_map(stored["terms"]).spec.gates
     assert [each.fingerprint() for each in gates] == [each.fingerprint for each in record.status.gates]
 
 
@@ -69,7 +69,7 @@ def test_only_a_later_field_that_is_used_raises_the_format_at_any_depth():
 
 def test_what_the_first_release_stored_stays_writable_by_it():
     first = json.loads(min(Path(__file__).with_name("formats").glob("*.json")).read_text())
-    assert formats.format_of([Record.parse(first["record"]), Terms.from_config_map(first["terms"])]) == 1
+    assert formats.format_of([Record.parse(first["record"]), StoredSpec.from_config_map(first["terms"])]) == 1
     assert formats.format_annotation(1) == {}
 
 

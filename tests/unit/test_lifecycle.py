@@ -6,7 +6,7 @@ from typing import get_args
 import pytest
 
 from deletionguard.api.record import GateResult, Phase, Restore, RestoreState, SnapshotState, VolumeState
-from deletionguard.decide import lifecycle
+from deletionguard.cache import lifecycle
 from tests.unit.builders import START, act, at, attempt, held_claim, request
 
 # Written out a second time on purpose: a new transition is a change of what the product promises.

@@ -15,10 +15,12 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from deletionguard.api.resources import CLAIM, CONFIG_MAP, NAMESPACE, STATEFUL_SET
-from deletionguard.decide import coverage, lifecycle, requests
-from deletionguard.decide.finalizers import wanted_finalizers
-from deletionguard.decide.inventory import GuardInventory
-from deletionguard.decide.terms import Terms
+from deletionguard.cache import lifecycle
+from deletionguard.cache.stored_spec import StoredSpec
+from deletionguard.deletions import requests
+from deletionguard.guards import coverage
+from deletionguard.guards.finalizers import wanted_finalizers
+from deletionguard.guards.inventory import GuardInventory
 from tests.unit.builders import GUARD, START, attempt, guard_spec, put, state_of, target, terms, watched
 
 LINGER = timedelta(hours=24)
@@ -121,8 +123,8 @@ class Promises(RuleBasedStateMachine):
 
     @rule()
     def restart(self):
-        stored_terms = Terms.from_config_map(self.state.terms[GUARD].to_config_map())
-        self.state = state_of(*self.state.graph.by_uid.values(), *self.state.records.values(), stored_terms)
+        spec_versions = StoredSpec.from_config_map(self.state.stored_specs[GUARD].to_config_map())
+        self.state = state_of(*self.state.graph.by_uid.values(), *self.state.records.values(), spec_versions)
         self.settle()
 
     def settle(self):
@@ -137,12 +139,12 @@ class Promises(RuleBasedStateMachine):
         if self.targets:
             targets = [TARGETS[name] for name in sorted(self.targets)]
             spec = guard_spec(targets=targets, mode="Disabled" if self.disabled else "Locked")
-        stored = self.state.terms[GUARD]
+        stored = self.state.stored_specs[GUARD]
         inventory = GuardInventory(self.state, stored.revised(spec, self.now), self.now)
         for obj in self.state.graph.carriers[GUARD]:
             inventory.count(obj)
-        put(self.state, inventory.revised_terms())
-        return self.state.terms[GUARD] != stored
+        put(self.state, inventory.revised_spec())
+        return self.state.stored_specs[GUARD] != stored
 
     def store_requests(self):
         open_requests = [record for record in self.state.records.values() if record.is_open]
@@ -207,7 +209,7 @@ class Promises(RuleBasedStateMachine):
         self.edit_guard(None, False)
         self.wait(169)
         assert not any(self.obj(name).held for name in self.expected)
-        left = self.state.terms[GUARD]
+        left = self.state.stored_specs[GUARD]
         assert (left.former, left.claims, left.left) == ([], {}, {})
 
 

@@ -13,9 +13,9 @@ from deletionguard.api.gates import BrakeGate
 from deletionguard.api.notifications import NotificationRoute, NotificationSettings
 from deletionguard.api.record import GateResult, Restore
 from deletionguard.api.resources import CONFIG_MAP
-from deletionguard.decide import lifecycle
-from deletionguard.decide.brake import BrakeLedger
-from deletionguard.decide.terms import GuardKey
+from deletionguard.brake.ledger import BrakeLedger
+from deletionguard.cache import lifecycle
+from deletionguard.cache.stored_spec import GuardKey
 from deletionguard.notify import delivery, notices, wording
 from tests.support import simulated_time
 from tests.unit.builders import START, act, assess, at, guarded, held_claim, request, watched

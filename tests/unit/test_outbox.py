@@ -33,7 +33,7 @@ def reloaded(outbox):
 
 
 def deliver(outbox, route):
-    entries = outbox.owed(route)
+    entries = outbox.undelivered(route)
     if entries:
         outbox.head.routes[route].delivered = entries[-1].number
     return [entry.notice.id for entry in entries]
@@ -68,7 +68,7 @@ def test_a_full_outbox_drops_the_oldest_counts_them_and_never_enters_them_again(
     ]
     for count in range(1, 11):
         outbox.enter(every[:count], ROUTES)
-        lost += outbox.debts(outbox.forget_excess({posted.id for posted in every}))
+        lost += outbox.backlog(outbox.forget_excess({posted.id for posted in every}))
         delivered += deliver(outbox, "chat")
         outbox = reloaded(outbox)
     assert delivered == list("0123456789")

@@ -11,9 +11,10 @@ from deletionguard.api import duration, names
 from deletionguard.api.base import Selector
 from deletionguard.api.gates import Gate
 from deletionguard.api.storage import to_bytes
-from deletionguard.decide import claims, expressions, messages
-from deletionguard.decide.snapshot_class import UnfitClass, class_for
-from deletionguard.decide.volumes import PersistentVolumeClaim
+from deletionguard.cache import expressions, messages
+from deletionguard.cache.objects import PersistentVolumeClaim
+from deletionguard.guards.snapshot_class import UnfitClass, class_for
+from deletionguard.saves import claims
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deletionguard.api.record import Record, Restore, SavedClaim, SavedVolume
-from deletionguard.decide.record_shelf import RecordShelf
+from deletionguard.cache.record_cache import RecordCache
 from tests.unit.builders import at, held_claim, request, state_of
 
 NAMES = st.sampled_from("abcdef")
@@ -29,7 +29,7 @@ def saved(name, phase="Deleted", text=""):
 
 @given(st.lists(st.tuples(st.sampled_from(["put", "read", "remove"]), NAMES, PHASES, st.text(max_size=5))))
 def test_it_behaves_as_a_dictionary(steps):
-    shelf, expected = RecordShelf(idle_at_hand=2), {}
+    shelf, expected = RecordCache(idle_at_hand=2), {}
     for verb, name, phase, text in steps:
         uid = f"uid-{name}"
         if verb == "put":
@@ -43,7 +43,7 @@ def test_it_behaves_as_a_dictionary(steps):
 
 
 def test_only_idle_records_are_packed():
-    shelf = RecordShelf(idle_at_hand=1)
+    shelf = RecordCache(idle_at_hand=1)
     idle, being_saved, restoring = saved("a"), saved("b", "Saving"), saved("c")
     place = {"claim": "c", "namespace": "prod", "namespace_uid": "uid-prod", "name": "c"}
     restoring.status.restores = [Restore(id="id", at=at(), **place)]

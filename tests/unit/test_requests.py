@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deletionguard.api.resources import CLAIM, NAMESPACE, POD, STATEFUL_SET
-from deletionguard.decide import lifecycle, requests
-from deletionguard.decide.coverage import Hold
+from deletionguard.cache import lifecycle
+from deletionguard.deletions import requests
+from deletionguard.guards.coverage import Hold
 from tests.unit.builders import GUARD, START, at, attempt, guard_spec, held_claim, request, state_of, watched
 
 DATA = held_claim()

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from deletionguard.api import names
 from deletionguard.api.record import Restore, SavedClaim, SavedSnapshot, SavedVolume
 from deletionguard.api.resources import CLAIM, STATEFUL_SET
-from deletionguard.decide import saves
+from deletionguard.saves import catalog
 from tests.unit.builders import START, act, at, request, watched
 
 
@@ -47,7 +47,7 @@ def restore(name="data", **more):
 
 
 def chosen(records, uid=None):
-    return saves.choose_save(saves.saves_in(records), "data", uid)
+    return catalog.choose_save(catalog.saves_in(records), "data", uid)
 
 
 @given(st.lists(st.sampled_from(["final", "in place", "both"]), min_size=1, max_size=4), st.randoms())
@@ -62,7 +62,7 @@ def test_in_any_order_a_name_gets_its_last_claim_and_a_final_save_beats_one_take
     for number, life in enumerate(lives):
         save = chosen(records, f"claim-{number}")
         assert (save.uid, save.final) == (f"claim-{number}", life != "in place")
-    assert chosen(records) == saves.due_back(records, "prod", "data") == save
+    assert chosen(records) == catalog.due_back(records, "prod", "data") == save
 
 
 def test_a_claim_that_is_still_being_saved_hides_older_data():
@@ -79,7 +79,7 @@ def test_a_claim_that_was_set_aside_comes_back_only_by_its_uid():
 def test_a_save_that_has_been_given_back_is_not_replaced_by_an_older_one():
     records = [deleted_claim("old"), deleted_claim("new", 1, "Returned", restores=[restore(state="Done")])]
     assert (chosen(records).uid, chosen(records).has_data) == ("new", False)
-    assert saves.due_back(records, "prod", "data") is None
+    assert catalog.due_back(records, "prod", "data") is None
 
 
 @pytest.mark.parametrize(
@@ -94,14 +94,14 @@ def test_a_save_that_has_been_given_back_is_not_replaced_by_an_older_one():
 )
 def test_a_save_is_due_back_until_it_has_been_restored_under_its_name(earlier, is_due):
     record = deleted_claim("claim", snapshots=[snapshot("claim")], restores=[earlier])
-    assert bool(saves.due_back([record], "prod", "data")) == is_due
+    assert bool(catalog.due_back([record], "prod", "data")) == is_due
 
 
 def test_a_purged_claim_does_not_come_back_by_itself_from_its_workloads_snapshot():
     purged = deleted_claim("claim", 1)
     purged.status.purged = act()
-    assert saves.due_back([purged], "prod", "data") is None
-    assert saves.due_back([deleted_workload("claim", 0), purged], "prod", "data") is None
+    assert catalog.due_back([purged], "prod", "data") is None
+    assert catalog.due_back([deleted_workload("claim", 0), purged], "prod", "data") is None
 
 
 READY = [snapshot("claim")]
@@ -124,8 +124,8 @@ FRAGILE_FIRST = [snapshot("claim", "fragile", dies_with_volume=True), snapshot("
 def test_the_source_is_the_volume_while_that_is_free_and_else_the_best_snapshot(
     saved, asked, volume_fits, source
 ):
-    found = saves.choose_source(chosen([deleted_claim("claim", **saved)]), asked, volume_fits=volume_fits)
-    assert ("volume" if isinstance(found, saves.OwnVolume) else found.name) == source
+    found = catalog.choose_source(chosen([deleted_claim("claim", **saved)]), asked, volume_fits=volume_fits)
+    assert ("volume" if isinstance(found, catalog.OwnVolume) else found.name) == source
 
 
 @pytest.mark.parametrize(
@@ -138,8 +138,8 @@ def test_the_source_is_the_volume_while_that_is_free_and_else_the_best_snapshot(
     ],
 )
 def test_a_save_that_cannot_give_what_is_asked_says_why(saved, asked, why):
-    with pytest.raises(saves.NoSource, match=why):
-        saves.choose_source(chosen([deleted_claim("claim", **saved)]), asked)
+    with pytest.raises(catalog.NoSource, match=why):
+        catalog.choose_source(chosen([deleted_claim("claim", **saved)]), asked)
 
 
 @pytest.mark.parametrize(("states", "holder"), [("Returned Parked", "b"), ("Returned Returned", None)])
@@ -149,5 +149,5 @@ def test_two_saves_that_each_say_the_other_has_the_volume_lead_to_the_data_if_an
     for lender, borrower in ("ab", "ba"):
         records[lender].status.volume.returned_to = borrower
         records[lender].status.volume.guarded_until = at(days=1)
-    found = saves.present_holder(saves.Save(records[asked], "data", asked), records)
+    found = catalog.present_holder(catalog.Save(records[asked], "data", asked), records)
     assert (found.uid if found.has_data else None) == holder

@@ -9,11 +9,14 @@ import pytest
 
 import deletionguard
 from deletionguard.api.gates import SETTINGS_BY_TYPE, GateSettings
-from deletionguard.gates import registry
+from deletionguard.deletions.gates import registry
 from deletionguard.install.policies import POLICIES
 
 PACKAGE = Path(deletionguard.__file__).parent
-CORE = ("api", "decide", "kube", "cluster", "gates", "vault", "controller", "webhook", "notify", "trail")
+CORE = (
+    *("api", "kube", "cache", "guards", "saves", "deletions", "restores"),
+    *("brake", "secrets", "databases", "trail", "notify", "manager"),
+)
 MOST_BRANCHES = 15
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 ONE_BRANCH = (ast.If, ast.IfExp, ast.For, ast.AsyncFor, ast.While, ast.ExceptHandler, ast.match_case)
@@ -110,10 +113,10 @@ def test_only_the_life_cycle_assigns_a_phase_or_a_state():
         for owner, field in fields_set_by(node)
         if field in ("phase", "state") and owner != "self"
     }
-    assert ("decide/lifecycle.py", "volume.state") in assigned
-    elsewhere = {(file, what) for file, what in assigned if file != "decide/lifecycle.py"}
+    assert ("cache/lifecycle.py", "volume.state") in assigned
+    elsewhere = {(file, what) for file, what in assigned if file != "cache/lifecycle.py"}
     assert elsewhere <= {
-        ("gates/engine.py", "result.state"),  # A gate's result has no life cycle.
+        ("deletions/engine.py", "result.state"),  # A gate's result has no life cycle.
     }
 
 

@@ -3,9 +3,9 @@
 import asyncio
 from itertools import pairwise
 
-from deletionguard.controller.due_names import DueNames
-from deletionguard.controller.triggers import Triggers
-from deletionguard.controller.work import DeletionWork, FinalizerWork, WorkScheduler
+from deletionguard.cache.work import DeletionWork, FinalizerWork, WorkScheduler
+from deletionguard.manager.triggers import Triggers
+from deletionguard.restores.due_names import DueNames
 from tests.unit.builders import cluster_without_api, held_claim, request
 
 CLAIMS = [held_claim(f"live-{index}") for index in range(500)]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from deletionguard.api.change import ChangeSpec, GuardChange, LaterDeletion, Weakening
 from deletionguard.api.resources import CLAIM, CLUSTER_GUARD, CONFIG_MAP, NAMESPACE
-from deletionguard.decide import lifecycle
+from deletionguard.cache import lifecycle
 from deletionguard.trail import deletions
 from deletionguard.trail.deletions import AdmittedDelete
 from deletionguard.trail.edits import AdmittedWrite, EditJournal, GuardRevision, settle

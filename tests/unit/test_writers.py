@@ -3,7 +3,7 @@
 import pytest
 
 from deletionguard.api.resources import ATTACHMENT, POD, VOLUME
-from deletionguard.decide.writers import Writers
+from deletionguard.cache.writers import Writers
 from tests.unit.builders import START, held_claim, state_of, watched
 
 GOING = held_claim(deleted_at=START, spec={"volumeName": "pv"})

@@ -248,7 +248,7 @@ def release_name(helm_release: Item) -> str:
     return text(helm_release.spec, "releaseName") or default
 
 
-def deployers_above(item: Item) -> list[Item]:
+def apps_above(item: Item) -> list[Item]:
     """Nearest first."""
     found = []
     while item.deployer:

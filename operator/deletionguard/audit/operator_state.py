@@ -7,9 +7,9 @@ from deletionguard.api.resources import Obj, Resource
 from deletionguard.audit import objects, workloads
 from deletionguard.audit.inventory import Inventory
 from deletionguard.audit.objects import Item, number, text
-from deletionguard.decide.state import ClusterState
-from deletionguard.decide.terms import GuardKey, Terms
-from deletionguard.decide.watched import WatchedObject
+from deletionguard.cache.state import ClusterState
+from deletionguard.cache.stored_spec import GuardKey, StoredSpec
+from deletionguard.cache.watched import WatchedObject
 
 NAME_LABEL = "kubernetes.io/metadata.name"
 
@@ -20,7 +20,7 @@ class OperatorState:
         self._items: dict[str, Item] = {}  # By UID.
         self.state = ClusterState()
         for key, spec in guards.items():
-            self.state.set_terms(key, Terms(namespace=key.namespace, name=key.name, spec=spec))
+            self.state.set_stored_spec(key, StoredSpec(namespace=key.namespace, name=key.name, spec=spec))
         for item in inventory.items.values() if guards else ():
             self._items[self._uid(item)] = item
             self.state.graph.put(self.watched(item))

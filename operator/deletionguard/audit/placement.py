@@ -39,7 +39,7 @@ class _Environment:
     origins: list[_Origin] = field(default_factory=list)
     keys: set[tuple[int, Key]] = field(default_factory=set)  # With the side of the plan.
 
-    def has_namesake(self, origin: _Origin) -> bool:
+    def has_same_name(self, origin: _Origin) -> bool:
         """`guards/prod` more likely goes with `apps/prod` than with `apps/dev`."""
         name = posixpath.basename(origin.entry_point)
         return any(posixpath.basename(other.entry_point) == name for other in self.origins)
@@ -56,7 +56,7 @@ def inventories(namespace: str | None, *sides: ManifestSource) -> list[list[Inve
     result = []
     for environment in _environments(by_origin):
         own = [[item for origin in environment.origins for item in grouped[origin]] for grouped in by_origin]
-        deployers = _deployers_elsewhere([item for items in own for item in items])
+        deployers = _apps_elsewhere([item for items in own for item in items])
         contents = [
             [item for item in side.items if (item.cluster, item.key) in deployers] + items
             if deployers
@@ -79,14 +79,14 @@ def _environments(by_origin: list[dict[_Origin, list[Item]]]) -> list[_Environme
         if not fitting:
             fitting.append(_Environment(origin.cluster))
             environments += fitting
-        chosen = max(fitting, key=lambda found: len(fitting) > 1 and found.has_namesake(origin))
+        chosen = max(fitting, key=lambda found: len(fitting) > 1 and found.has_same_name(origin))
         chosen.origins.append(origin)
         chosen.keys |= keys[origin]
     return environments
 
 
-def _deployers_elsewhere(items: list[Item]) -> set[tuple[str, Key]]:
-    above = ((item, deployer) for item in items if item.cluster for deployer in objects.deployers_above(item))
+def _apps_elsewhere(items: list[Item]) -> set[tuple[str, Key]]:
+    above = ((item, deployer) for item in items if item.cluster for deployer in objects.apps_above(item))
     return {(deployer.cluster, deployer.key) for item, deployer in above if deployer.cluster != item.cluster}
 
 

@@ -1,6 +1,6 @@
 """Whether the guards that cover an object do anything for it.
 
-What a guard covers is the operator's decision (`decide.coverage`), and what a gate does is the gate's own
+What a guard covers is the operator's decision (`guards.coverage`), and what a gate does is the gate's own
 declaration. This module only puts the two into sentences.
 """
 
@@ -17,8 +17,8 @@ from deletionguard.audit.manifests import guard_spec
 from deletionguard.audit.objects import Item, Key, number, words
 from deletionguard.audit.operator_state import NAME_LABEL, OperatorState
 from deletionguard.audit.phrase import Phrase
-from deletionguard.decide import coverage
-from deletionguard.decide.terms import GuardKey
+from deletionguard.cache.stored_spec import GuardKey
+from deletionguard.guards import coverage
 
 _CLAIMS_IN_STATUS = 100
 _ON_KIND = re.compile(r"""target\.kind\s*(==|!=)\s*(['"])(\w+)\2""")

@@ -42,7 +42,7 @@ class Removals:
         self._written = [item for item in old.items.values() if not item.implied]
         self._deployed: dict[Key, list[Item]] = defaultdict(list)
         for item in self._written:
-            for deployer in self._deployers(item):
+            for deployer in self._apps(item):
                 self._deployed[deployer.key].append(item)
         self._successors = _successors(_only_in(old, new), _only_in(new, old))
         self._changed_sources = self._sources_with_changes()
@@ -74,7 +74,7 @@ class Removals:
         after = self._new.items.get(item.key)
         return after if after and not after.implied else None
 
-    def _deployers(self, item: Item) -> list[Item]:
+    def _apps(self, item: Item) -> list[Item]:
         if item.key in self._old.context.deployed_by:
             return self._old.context.deployed_by[item.key]
         labelled = self._routes.deployer(item)
@@ -83,7 +83,7 @@ class Removals:
     def _is_hidden_by_a_failure(self, item: Item) -> bool:
         """What did not render is not known to be gone. It is reported as unchecked instead."""
         folder = Key(*objects.FOLDER, "", item.entry_point)
-        for key in (*(deployer.key for deployer in objects.deployers_above(item)), folder):
+        for key in (*(deployer.key for deployer in objects.apps_above(item)), folder):
             before, after = self._old.items.get(key), self._new.items.get(key)
             known = before.unseen if before else []
             for unseen in after.unseen if after else ():
@@ -92,7 +92,7 @@ class Removals:
         return False
 
     def _judge(self, item: Item) -> None:
-        after, deployers = self._after(item), self._deployers(item)
+        after, deployers = self._after(item), self._apps(item)
         if after is None:
             if item.kind != objects.FOLDER or self._is_removed_folder(item):
                 self._removed(item, deployers)
@@ -124,8 +124,8 @@ class Removals:
     def _is_adopted(self, item: Item) -> bool:
         """Its namespace was only assumed, until this change gave it a deployer that states one."""
         successor = self._successors.get(item.key)
-        is_namesake = successor is not None and successor.name == item.key.name
-        is_deployed = is_namesake and successor in self._new.context.deployed_by
+        is_same_name = successor is not None and successor.name == item.key.name
+        is_deployed = is_same_name and successor in self._new.context.deployed_by
         return is_deployed and item.key in self._old.context.without_namespace
 
     def _is_removed_folder(self, folder: Item) -> bool:

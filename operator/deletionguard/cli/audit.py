@@ -123,12 +123,12 @@ def _answer(
 def _labels(selector: str | None) -> dict[str, str] | None:
     if selector is None:
         return None
-    terms = [
+    stored_spec = [
         re.fullmatch(r" *([-\w./]+) *==? *([-\w.]*) *", term) for term in selector.split(",") if selector
     ]
-    if not all(terms):
+    if not all(stored_spec):
         raise Problem(f"{selector!r} is not a selector such as tier=production,team=shop", Code.USAGE)
-    return {term[1]: term[2] for term in terms if term}
+    return {term[1]: term[2] for term in stored_spec if term}
 
 
 def _suggest(result: "AuditReport", namespace_labels: dict[str, str] | None, output: Format) -> None:

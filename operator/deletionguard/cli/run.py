@@ -99,8 +99,8 @@ async def run(
     from datetime import timedelta
 
     from deletionguard.api.notifications import NotificationSettings
-    from deletionguard.cluster.settings import ExemptNamespaces, JobPod, OperatorConfig
-    from deletionguard.controller import logs, main
+    from deletionguard.cache.settings import ExemptNamespaces, JobPod, OperatorConfig
+    from deletionguard.manager import logs, main
 
     if webhook_url and not webhook_url.startswith("https://"):
         raise typer.BadParameter("the API server calls only https:// URLs", param_hint="--webhook-url")

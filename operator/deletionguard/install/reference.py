@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from deletionguard.api.resources import CLUSTER_GUARD, Obj
-from deletionguard.decide.lifecycle import LIFE_CYCLES, LifeCycle
+from deletionguard.cache.lifecycle import LIFE_CYCLES, LifeCycle
 from deletionguard.install import permissions
 from deletionguard.install.crds import DEFINITIONS, Definition
 from deletionguard.install.permissions import Grant, Role
@@ -158,7 +158,7 @@ _LIFECYCLE_INTRO = """\
 # Life cycles
 
 Every change of a phase or a state in a `DeletionRecord` is one of these transitions. The page is drawn from
-the tables in [`decide/lifecycle.py`](../operator/deletionguard/decide/lifecycle.py)."""
+the tables in [`cache/lifecycle.py`](../operator/deletionguard/cache/lifecycle.py)."""
 
 
 def _life_cycle(cycle: LifeCycle[Any]) -> str:

@@ -8,7 +8,7 @@ import asyncio
 from deletionguard.api import names
 from deletionguard.api import resources as r
 from deletionguard.api.resources import Obj, Resource
-from deletionguard.decide import messages
+from deletionguard.cache import messages
 from deletionguard.kube import discovery
 from deletionguard.kube.client import ApiError, Client
 from deletionguard.plugin import objects, release, words

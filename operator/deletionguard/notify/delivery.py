@@ -8,8 +8,8 @@ import structlog
 
 from deletionguard.api import duration
 from deletionguard.api.notifications import NotificationRoute
-from deletionguard.cluster.access import ClusterAccess
-from deletionguard.cluster.metrics import Metrics
+from deletionguard.cache.access import ClusterAccess
+from deletionguard.cache.metrics import Metrics
 from deletionguard.notify import cloud_events, wording
 from deletionguard.notify.addresses import AddressBook, NotDelivered, read_addresses
 from deletionguard.notify.chat import ChatSender
@@ -40,15 +40,15 @@ class RouteDelivery:
         self._metrics = metrics
         self._chat = ChatSender()
         self._arrived = asyncio.Event()
-        self._owed = 0
+        self._undelivered = 0
         self._failure: str | None = None
         self._lack_of_address: str | None = None
 
-    def set_owed(self, count: int) -> None:
-        if count > self._owed:
+    def set_undelivered(self, count: int) -> None:
+        if count > self._undelivered:
             self._arrived.set()
-        self._owed = count
-        self._metrics.notices_owed.labels(self.route.name).set(count)
+        self._undelivered = count
+        self._metrics.notices_undelivered.labels(self.route.name).set(count)
 
     def check_address(self, addresses: AddressBook) -> None:
         """So that a missing key is known before the first event."""
@@ -66,7 +66,7 @@ class RouteDelivery:
         name, backoff = self.route.name, 0.0
         while True:
             self._arrived.clear()
-            if not await outbox.owed(name):
+            if not await outbox.undelivered(name):
                 self._report(None)
                 await self._arrived.wait()
                 continue
@@ -84,16 +84,16 @@ class RouteDelivery:
             self._report(None)
             await outbox.mark_delivered(name, entries[-1])
             self._metrics.notices_sent.labels(name).inc(len(entries))
-            self.set_owed(len(await outbox.owed(name)))
+            self.set_undelivered(len(await outbox.undelivered(name)))
 
     async def _next_round(self, outbox: StoredOutbox, *, is_retry: bool) -> list[OutboxEntry]:
         if self.route.format == "cloudevents":
             # One at a time while it fails, so that a bad event does not have those before it sent for ever.
-            return (await outbox.owed(self.route.name))[: 1 if is_retry else _EVENTS_IN_A_ROUND]
+            return (await outbox.undelivered(self.route.name))[: 1 if is_retry else _EVENTS_IN_A_ROUND]
         if not is_retry:
             quiet_for = duration.parse(self._cluster.settings.notifications.gather_for)
             await gather(self._arrived, quiet_for.total_seconds())
-        return await outbox.owed(self.route.name)
+        return await outbox.undelivered(self.route.name)
 
     async def send(self, notices: Sequence[Notice]) -> None:
         """The Secret is read each time, so a change to it counts at once."""

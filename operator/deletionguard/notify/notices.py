@@ -7,11 +7,11 @@ from deletionguard.api import names
 from deletionguard.api.base import Model, Time, stamp
 from deletionguard.api.change import GuardChange
 from deletionguard.api.record import CONTENTS, GateResult, LogEntry, Record, Ref
-from deletionguard.decide import messages
-from deletionguard.decide.brake import BrakeLedger
-from deletionguard.decide.record_summary import last_copy_expires_at
-from deletionguard.decide.requests import UNKNOWN
-from deletionguard.decide.saves import Save
+from deletionguard.brake.ledger import BrakeLedger
+from deletionguard.cache import messages
+from deletionguard.cache.record_summary import last_copy_expires_at
+from deletionguard.deletions.requests import UNKNOWN
+from deletionguard.saves.catalog import Save
 
 # These last for a while, and are told once however long ago they began. The others are moments.
 _STANDING = ("approvalWanted", "gateFailed", "brakeOn", "startedEmpty", "saveExpiring")

@@ -12,9 +12,9 @@ import structlog
 from deletionguard.api import duration
 from deletionguard.api.change import GuardChange
 from deletionguard.api.record import Record
-from deletionguard.cluster.access import ClusterAccess
-from deletionguard.cluster.metrics import Metrics
-from deletionguard.decide.terms import GuardKey
+from deletionguard.cache.access import ClusterAccess
+from deletionguard.cache.metrics import Metrics
+from deletionguard.cache.stored_spec import GuardKey
 from deletionguard.kube.client import ApiError
 from deletionguard.notify import notices
 from deletionguard.notify.addresses import read_addresses
@@ -139,9 +139,9 @@ class Notifier:
             for notice in batch:
                 del self._unstored[notice.id]
             self._backoff = 0.0
-            debts = outbox.debts()
+            backlog = outbox.backlog()
             for delivery in self._deliveries:
-                delivery.set_owed(debts[delivery.route.name])
+                delivery.set_undelivered(backlog[delivery.route.name])
             await asyncio.sleep(_WRITE_EVERY)
             await self._has_unstored.wait()
 

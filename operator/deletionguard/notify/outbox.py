@@ -73,11 +73,13 @@ class Outbox:
         changed: list[OutboxPage] = []
         number = self._last_number()
         for notice in sorted(notices, key=lambda notice: notice.at):
-            owed_to = [route.name for route in routes if self.is_new(notice) and self._is_for(route, notice)]
-            if not owed_to:
+            undelivered_to = [
+                route.name for route in routes if self.is_new(notice) and self._is_for(route, notice)
+            ]
+            if not undelivered_to:
                 continue
             number += 1
-            entry = OutboxEntry(number=number, routes=owed_to, notice=notice)
+            entry = OutboxEntry(number=number, routes=undelivered_to, notice=notice)
             self._known.add(notice.id)
             if self.pages and len(self.pages[-1].entries) < PAGE_LENGTH:
                 self.pages[-1].entries.append(entry)
@@ -87,13 +89,13 @@ class Outbox:
                 changed.append(self.pages[-1])
         return changed
 
-    def owed(self, route: str) -> list[OutboxEntry]:
+    def undelivered(self, route: str) -> list[OutboxEntry]:
         delivered = self.head.routes[route].delivered
         pages = (page for page in self.pages if page.entries[-1].number > delivered)
         entries = (entry for page in pages for entry in page.entries)
         return [entry for entry in entries if entry.number > delivered and route in entry.routes]
 
-    def debts(self, pages: Iterable[OutboxPage]) -> Counter[str]:
+    def backlog(self, pages: Iterable[OutboxPage]) -> Counter[str]:
         """By route, how many of these pages' entries it has yet to deliver."""
         progress = self.head.routes
         return Counter(
@@ -109,7 +111,7 @@ class Outbox:
         excess = len(self.pages) - MOST_PAGES
         if excess <= 0:
             return []
-        dropped = sorted(self.pages, key=lambda page: bool(self.debts([page])))[:excess]
+        dropped = sorted(self.pages, key=lambda page: bool(self.backlog([page])))[:excess]
         # Here `standing` may be incomplete, as it is just after a failover, so nothing told is forgotten.
         self._forget(dropped, {*standing, *self.head.told})
         return dropped
@@ -118,7 +120,7 @@ class Outbox:
         """Drops the pages that are delivered and old. `standing` has the ids of all that stands now."""
         self.head.horizon = max(self.head.horizon, now - REMEMBERED_FOR)
         old = (page for page in self.pages if _latest(page) < now - REMEMBERED_FOR)
-        dropped = [page for page in old if not self.debts([page])]
+        dropped = [page for page in old if not self.backlog([page])]
         self._forget(dropped, standing)
         return dropped
 

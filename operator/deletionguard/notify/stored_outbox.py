@@ -12,7 +12,7 @@ from deletionguard.api import names
 from deletionguard.api.base import Model
 from deletionguard.api.notifications import NotificationRoute
 from deletionguard.api.resources import CONFIG_MAP
-from deletionguard.cluster import documents
+from deletionguard.cache import documents
 from deletionguard.kube.client import Client
 from deletionguard.notify.notices import Notice
 from deletionguard.notify.outbox import Outbox, OutboxEntry, OutboxHead, OutboxPage
@@ -50,13 +50,13 @@ class StoredOutbox:
     def is_new(self, notice: Notice) -> bool:
         return self._outbox.is_new(notice)
 
-    async def owed(self, route: str) -> list[OutboxEntry]:
+    async def undelivered(self, route: str) -> list[OutboxEntry]:
         """Only what has been stored: an entry whose write fails may get another number."""
         async with self._writing:
-            return self._outbox.owed(route)
+            return self._outbox.undelivered(route)
 
-    def debts(self) -> Counter[str]:
-        return self._outbox.debts(self._outbox.pages)
+    def backlog(self) -> Counter[str]:
+        return self._outbox.backlog(self._outbox.pages)
 
     async def enter(
         self, notices: Sequence[Notice], routes: Sequence[NotificationRoute], standing: Collection[str]
@@ -68,7 +68,7 @@ class StoredOutbox:
             dropped = self._outbox.forget_excess(standing)
             if dropped:
                 await self._delete(dropped)
-            return self._outbox.debts(dropped)
+            return self._outbox.backlog(dropped)
 
     async def mark_delivered(self, route: str, entry: OutboxEntry) -> None:
         async with self._writing:

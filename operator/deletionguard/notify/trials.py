@@ -7,10 +7,10 @@ from deletionguard.api import names
 from deletionguard.api.notifications import RouteResult, RouteTrial
 from deletionguard.api.record import Ref
 from deletionguard.api.resources import CONFIG_MAP, Obj
-from deletionguard.cluster import documents
-from deletionguard.cluster.access import ClusterAccess
-from deletionguard.cluster.metrics import Metrics
-from deletionguard.decide.volumes import ApiObject
+from deletionguard.cache import documents
+from deletionguard.cache.access import ClusterAccess
+from deletionguard.cache.metrics import Metrics
+from deletionguard.cache.objects import ApiObject
 from deletionguard.kube.client import ApiError
 from deletionguard.kube.informer import Cache, Key, key_of
 from deletionguard.kube.queue import WorkQueue

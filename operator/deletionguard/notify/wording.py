@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from deletionguard.api import names
 from deletionguard.api.base import stamp
 from deletionguard.api.resources import Obj
-from deletionguard.decide import messages
+from deletionguard.cache import messages
 from deletionguard.notify.notices import Notice
 
 Urgency = Literal["failure", "warning", "info"]

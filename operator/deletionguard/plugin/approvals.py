@@ -4,8 +4,8 @@ from deletionguard.api import names
 from deletionguard.api.guard import GuardSpec
 from deletionguard.api.record import Record
 from deletionguard.api.resources import ACTION, Obj
-from deletionguard.decide import messages
-from deletionguard.decide.terms import GuardKey
+from deletionguard.cache import messages
+from deletionguard.cache.stored_spec import GuardKey
 from deletionguard.kube.client import Client
 from deletionguard.plugin.actions import whoami
 

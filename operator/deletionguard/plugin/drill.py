@@ -8,10 +8,10 @@ from deletionguard.api.gates import CheckGate, Gate, JobGate, SnapshotGate
 from deletionguard.api.guard import GuardSpec
 from deletionguard.api.record import Ref
 from deletionguard.api.resources import CLAIM, JOB, Obj
-from deletionguard.cluster.evaluator import EvaluationError, Evaluator
-from deletionguard.decide.watched import job_ending
-from deletionguard.gates.check import lean, run_check
-from deletionguard.gates.job_manifest import BadTemplate, build_job
+from deletionguard.cache.evaluator import EvaluationError, Evaluator
+from deletionguard.cache.watched import job_ending
+from deletionguard.deletions.gates.check import lean, run_check
+from deletionguard.deletions.gates.job_manifest import BadTemplate, build_job
 from deletionguard.kube.client import ApiError, Client
 from deletionguard.plugin import actions, drill_full, drill_snapshot, objects, words
 from deletionguard.plugin.delete import refusal
@@ -21,7 +21,7 @@ from deletionguard.plugin.errors import Code, Problem
 from deletionguard.plugin.scratch import Scratch, cleaned_up
 from deletionguard.plugin.terminal import say, table
 from deletionguard.plugin.waiting import Waiter
-from deletionguard.vault import jobs
+from deletionguard.saves import jobs
 
 
 @dataclass(frozen=True)

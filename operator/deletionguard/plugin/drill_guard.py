@@ -17,7 +17,7 @@ from deletionguard.plugin.terminal import note
 from deletionguard.plugin.waiting import Waiter
 
 KEEP_FOR = "1h"  # So that the operator erases the save, should the drill be killed or lack the right.
-_ANSWER_SECONDS, _PARKING_SECONDS = 60, 15
+_ANSWER_SECONDS, _RETAINING_SECONDS = 60, 15
 
 
 class GuardedScratch(Scratch):
@@ -30,14 +30,14 @@ class GuardedScratch(Scratch):
         self._restore: actions.Submitted | None = None
 
     async def create_guarded_claim(self, spec: Obj, gates: Sequence[Obj]) -> None:
-        terms = {
+        stored_spec = {
             "targets": [{"apiVersion": CLAIM.api_version, "kind": CLAIM.kind, "name": self.claim.name}],
             "gates": list(gates),
             "keepFor": KEEP_FOR,
             "lingerFor": "0s",
             "keepJobs": "Never",
         }
-        await self.create(GUARD, {"spec": terms}, self.guard)
+        await self.create(GUARD, {"spec": stored_spec}, self.guard)
         self._guard_uid = objects.uid_of(await self.read(self.guard))
         await self._await_guard()
         trial = await self.client.create(CLAIM, self.manifest(self.claim, {"spec": spec}), dry_run=True)
@@ -126,7 +126,7 @@ class GuardedScratch(Scratch):
         gates = [{"name": "park", "retainVolume": {}}]
         await self.client.patch(GUARD, self.namespace, self.guard.name, {"spec": {"gates": gates}})
         async for waited in Waiter().until("the scratch claim to go"):
-            if waited > _PARKING_SECONDS or await self.claim.get(self.client) is None:
+            if waited > _RETAINING_SECONDS or await self.claim.get(self.client) is None:
                 return
 
     async def _purge(self) -> None:

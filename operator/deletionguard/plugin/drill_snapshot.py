@@ -4,7 +4,7 @@ from deletionguard.api.gates import SnapshotGate
 from deletionguard.api.resources import CLAIM, SNAPSHOT, SNAPSHOT_CLASS, VOLUME, Obj
 from deletionguard.api.snapshot_trust import snapshot_trust
 from deletionguard.api.storage import to_bytes
-from deletionguard.decide import claims, snapshot_class
+from deletionguard.guards import snapshot_class
 from deletionguard.kube.client import Client
 from deletionguard.plugin import drill_claims, objects
 from deletionguard.plugin.drill_pods import PodTemplate
@@ -13,6 +13,7 @@ from deletionguard.plugin.errors import Problem
 from deletionguard.plugin.objects import Target
 from deletionguard.plugin.scratch import Scratch, cleaned_up
 from deletionguard.plugin.waiting import Waiter
+from deletionguard.saves import claims
 
 _PARKED = "the volume has no default snapshot class, so it would be parked instead, which only --full tries"
 # The snapshot controller retries most errors, but these stay until a person acts.

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from deletionguard.api import names
 from deletionguard.api.guard import GuardSpec
 from deletionguard.api.resources import CLAIM, NAMESPACE, WORKLOADS, Obj, Resource, may_have_claims
-from deletionguard.decide.graph import ObjectGraph
-from deletionguard.decide.watched import WatchedObject
+from deletionguard.cache.graph import ObjectGraph
+from deletionguard.cache.watched import WatchedObject
 from deletionguard.kube.client import Client
 from deletionguard.plugin import objects
 from deletionguard.plugin.objects import Target

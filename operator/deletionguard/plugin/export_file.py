@@ -20,7 +20,7 @@ from deletionguard.api.record import (
     SavedVolume,
 )
 from deletionguard.api.resources import CLAIM, Obj
-from deletionguard.decide import lifecycle
+from deletionguard.cache import lifecycle
 from deletionguard.plugin import words
 from deletionguard.plugin.errors import Code, Problem
 
@@ -133,7 +133,7 @@ def records_in(file: ExportFile) -> list[Record]:
     for volume in file.volumes:
         saved = SavedVolume.model_validate(volume.model_dump(exclude=origin))
         if described[volume.record].purged and saved.available:
-            lifecycle.move_volume(saved, lifecycle.LET_GO)
+            lifecycle.move_volume(saved, lifecycle.START_RECLAIM)
         records[volume.record].status.volume = saved
     for snapshot in file.snapshots:
         taken = SavedSnapshot.model_validate(snapshot.model_dump(exclude=origin))

@@ -12,16 +12,15 @@ from typing import Literal, NamedTuple
 from deletionguard.api import names
 from deletionguard.api.record import Record, SavedSnapshot, SavedVolume
 from deletionguard.api.resources import SNAPSHOT_CLASS, SNAPSHOT_CONTENT, VOLUME, Obj, Resource
-from deletionguard.decide import custody
-from deletionguard.decide.disks import Disk, disks_of
-from deletionguard.decide.volumes import ApiObject, PersistentVolume
+from deletionguard.cache.disks import Disk, disks_of
+from deletionguard.cache.objects import ApiObject, PersistentVolume
 from deletionguard.kube.client import ApiError, Client
 from deletionguard.plugin import words
 from deletionguard.plugin.errors import Code, Problem
 from deletionguard.plugin.records import Records
 from deletionguard.plugin.terminal import note, table, warn
 from deletionguard.plugin.waiting import Waiter
-from deletionguard.vault import metadata, snapshots, volumes
+from deletionguard.saves import custody, metadata, snapshots, volumes
 
 # Skipped: the file holds no data there. Refused: it does, and that is not brought in.
 ImportResult = Literal["Imported", "Present", "Skipped", "Refused"]
@@ -117,19 +116,19 @@ class ImportPlanner:
         if not saved.manifest:
             why = "a tenant's export has no manifest of the volume; export again with rights in the vault"
             return NotCreated("Refused", why)
-        disks, namesake = custody.saved_disks(saved), self._volumes.get(saved.name)
-        twin = self._volumes_by_disk.get(disks[0]) if disks else namesake
+        disks, same_name = custody.saved_disks(saved), self._volumes.get(saved.name)
+        twin = self._volumes_by_disk.get(disks[0]) if disks else same_name
         if twin and twin.record_name == record.name:
             return NotCreated("Present", f"volume {twin.name} has been imported")
         if twin:
             ref = twin.claim_ref
             user = f", for claim {ref.namespace}/{ref.name}" if ref else ""
             return NotCreated("Refused", f"volume {twin.name} already points to this disk{user}")
-        name = volumes.other_name(record, saved, namesake) if namesake else saved.name
+        name = volumes.other_name(record, saved, same_name) if same_name else saved.name
         # What the exporting cluster was doing with it means nothing here.
         settled = {"state": "Parked", "returned_to": None, "guarded_until": None, "kept_because": None}
         parked = saved.model_copy(update={"name": name, **settled})
-        return volumes.parked_manifest(record, parked, custody.old_claim_ref(record, saved))
+        return volumes.retained_manifest(record, parked, custody.old_claim_ref(record, saved))
 
     def _content(self, record: Record, saved: SavedSnapshot) -> Obj | NotCreated:
         if saved.state != "Ready" or not saved.handle:

@@ -19,7 +19,7 @@ from deletionguard.api.resources import (
     Obj,
     Resource,
 )
-from deletionguard.decide.messages import SHORT_NAMES, command_line, spell
+from deletionguard.cache.messages import SHORT_NAMES, command_line, spell
 from deletionguard.kube import discovery
 from deletionguard.kube.client import ApiError, Client
 from deletionguard.plugin.errors import Code, Problem

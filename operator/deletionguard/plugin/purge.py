@@ -2,14 +2,14 @@
 
 from deletionguard.api.record import Record
 from deletionguard.api.resources import Obj
-from deletionguard.decide import messages
-from deletionguard.decide.purge import reaches
+from deletionguard.cache import messages
 from deletionguard.plugin import actions, objects, words
 from deletionguard.plugin.errors import Code, Problem
 from deletionguard.plugin.objects import Target
 from deletionguard.plugin.records import Records, happened_at
 from deletionguard.plugin.terminal import confirm, note
 from deletionguard.plugin.waiting import Waiter
+from deletionguard.saves.purge import reaches
 
 
 def _holds_anything(record: Record) -> bool:

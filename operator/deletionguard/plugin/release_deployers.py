@@ -7,10 +7,10 @@ from deletionguard.plugin import objects
 from deletionguard.plugin.objects import Target
 
 
-async def release_one(client: Client, deployer: Target, reason: str) -> None:
+async def release_one(client: Client, app: Target, reason: str) -> None:
     """A running operator still judges its deletion."""
     changes = {"metadata": {"annotations": {names.RELEASED: reason}}}
-    await client.patch(deployer.resource, deployer.namespace, deployer.name, changes, metadata_only=True)
+    await client.patch(app.resource, app.namespace, app.name, changes, metadata_only=True)
 
 
 async def release_all(client: Client) -> None:

@@ -1,7 +1,7 @@
 """What a `release` takes in, and what the user is told before and after it."""
 
 from deletionguard.api.resources import ACTION, CLAIM, CRD, DEPLOYERS, NAMESPACE, VOLUME, Obj, Resource
-from deletionguard.decide import messages
+from deletionguard.cache import messages
 from deletionguard.kube.client import Client
 from deletionguard.plugin import objects, release, release_deployers, words
 from deletionguard.plugin.delete import present

@@ -3,9 +3,8 @@
 from deletionguard.api.action import ActionType
 from deletionguard.api.record import Record
 from deletionguard.api.resources import CLAIM, Obj
-from deletionguard.decide import prunes
-from deletionguard.decide.deployers import trackers_of
-from deletionguard.decide.saves import Save, saves_in
+from deletionguard.cache.gitops import trackers_of
+from deletionguard.deletions import prunes
 from deletionguard.kube.client import ApiError
 from deletionguard.plugin import actions, delete, objects, words
 from deletionguard.plugin.actions import Submitted
@@ -14,6 +13,7 @@ from deletionguard.plugin.objects import Target
 from deletionguard.plugin.records import Records
 from deletionguard.plugin.terminal import confirm, note
 from deletionguard.plugin.waiting import Waiter
+from deletionguard.saves.catalog import Save, saves_in
 
 _SECONDS_FOR_REQUESTER = 5
 

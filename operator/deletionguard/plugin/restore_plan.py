@@ -9,8 +9,9 @@ from itertools import chain
 from deletionguard.api.action import RestoreOptions
 from deletionguard.api.base import stamp
 from deletionguard.api.resources import CLAIM, NAMESPACE, Obj
-from deletionguard.decide import database_advice, messages
-from deletionguard.decide.saves import Save, is_set_aside, saves_in
+from deletionguard.cache import messages
+from deletionguard.databases import advice as databases_advice
+from deletionguard.databases import newer_database
 from deletionguard.kube.client import Client
 from deletionguard.plugin import objects, saves, set_aside, words
 from deletionguard.plugin.errors import Code, Problem
@@ -18,7 +19,7 @@ from deletionguard.plugin.objects import Target
 from deletionguard.plugin.records import Records
 from deletionguard.plugin.terminal import note
 from deletionguard.plugin.waiting import Waiter
-from deletionguard.vault import newer_database
+from deletionguard.saves.catalog import Save, is_set_aside, saves_in
 
 _RECORD_SECONDS = 10
 _SUBDOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
@@ -183,7 +184,7 @@ async def _step(records: Records, request: RestoreRequest, save: Save) -> Restor
 
 
 async def _why_unused(records: Records, request: RestoreRequest, save: Save) -> str | None:
-    if not request.in_place(save) or database_advice.saved_database(save) is None:
+    if not request.in_place(save) or databases_advice.saved_database(save) is None:
         return None
     return await newer_database.why_unused(records.client, save, await records.ever_in(save.namespace))
 

@@ -8,7 +8,7 @@ from deletionguard.api import names
 from deletionguard.api.base import Person
 from deletionguard.api.notifications import RouteResult, RouteTrial
 from deletionguard.api.resources import CONFIG_MAP, WHO_AM_I
-from deletionguard.cluster import documents
+from deletionguard.cache import documents
 from deletionguard.kube.client import ApiError, Client
 from deletionguard.plugin.errors import Code, Problem
 

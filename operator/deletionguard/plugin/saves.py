@@ -1,13 +1,13 @@
-"""Which saved claims a `restore` names. Which save each of them gets is decided in `decide.saves`."""
+"""Which saved claims a `restore` names. Which save each of them gets is decided in `saves.catalog`."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from deletionguard.api.record import Record
 from deletionguard.api.resources import CLAIM, NAMESPACE, Obj
-from deletionguard.decide.saves import Save, choose_save, saves_in
-from deletionguard.decide.volumes import PersistentVolumeClaim
+from deletionguard.cache.objects import PersistentVolumeClaim
 from deletionguard.plugin.objects import Target
+from deletionguard.saves.catalog import Save, choose_save, saves_in
 
 
 def target_of(save: Save) -> Target:

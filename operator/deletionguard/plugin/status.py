@@ -20,7 +20,7 @@ from deletionguard.api.resources import (
     Obj,
     Resource,
 )
-from deletionguard.decide.messages import command_line
+from deletionguard.cache.messages import command_line
 from deletionguard.kube.client import ApiError, Client
 from deletionguard.plugin import approvals, objects, words
 from deletionguard.plugin.objects import Target

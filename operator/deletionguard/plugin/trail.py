@@ -8,8 +8,8 @@ from deletionguard.api.base import stamp
 from deletionguard.api.change import GuardChange
 from deletionguard.api.record import Record
 from deletionguard.api.resources import GUARD_CHANGE
-from deletionguard.decide import messages
-from deletionguard.decide.requests import UNKNOWN
+from deletionguard.cache import messages
+from deletionguard.deletions.requests import UNKNOWN
 from deletionguard.kube.client import ApiError
 from deletionguard.plugin import objects, words
 from deletionguard.plugin.objects import Target

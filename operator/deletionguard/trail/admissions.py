@@ -8,9 +8,9 @@ from pydantic import Field
 from deletionguard.api import names
 from deletionguard.api.base import Model
 from deletionguard.api.resources import CONFIG_MAP
-from deletionguard.cluster import documents
-from deletionguard.cluster.access import ClusterAccess
-from deletionguard.decide.terms import GuardKey
+from deletionguard.cache import documents
+from deletionguard.cache.access import ClusterAccess
+from deletionguard.cache.stored_spec import GuardKey
 from deletionguard.kube.client import ApiError
 from deletionguard.trail.deletions import AdmittedDelete
 from deletionguard.trail.edits import MOST_WRITES, AdmittedWrite, EditJournal, GuardRevision, journal_name
@@ -27,7 +27,7 @@ class DeleteJournal(Model):
 
 
 def new_journal(cluster: ClusterAccess, key: GuardKey) -> EditJournal:
-    in_force = GuardRevision.in_force(cluster.state.terms.get(key))
+    in_force = GuardRevision.in_force(cluster.state.stored_specs.get(key))
     return EditJournal(guard=key, settled=in_force, settled_at=cluster.clock())
 
 

@@ -12,17 +12,17 @@ import structlog
 from deletionguard.api import names
 from deletionguard.api.change import GuardChange
 from deletionguard.api.resources import CONFIG_MAP, GUARD_CHANGE, Obj, Resource
-from deletionguard.cluster import documents
-from deletionguard.cluster.access import ClusterAccess
-from deletionguard.cluster.kinds import in_any_version
-from deletionguard.decide.followed import FollowedObjects
-from deletionguard.decide.volumes import ApiObject
-from deletionguard.decide.watched import WatchedObject
+from deletionguard.cache import documents
+from deletionguard.cache.access import ClusterAccess
+from deletionguard.cache.kinds import in_any_version
+from deletionguard.cache.objects import ApiObject
+from deletionguard.cache.watched import WatchedObject
 from deletionguard.kube.client import ApiError
 from deletionguard.kube.informer import Cache
 from deletionguard.trail import deletions
 from deletionguard.trail.admissions import DeleteJournal
 from deletionguard.trail.edits import WRITE_ENDS_WITHIN
+from deletionguard.trail.followed import FollowedObjects
 
 log = structlog.get_logger()
 MOST_IN_A_NAMESPACE = 500

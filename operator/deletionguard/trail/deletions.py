@@ -7,11 +7,11 @@ from deletionguard.api.base import Model, Time
 from deletionguard.api.change import ChangeStatus, GuardChange, LaterDeletion, Weakening
 from deletionguard.api.record import Record, Ref
 from deletionguard.api.resources import CLAIM, VOLUME, Resource
-from deletionguard.decide.followed import FollowedObject, FollowedObjects
-from deletionguard.decide.requests import UNKNOWN
-from deletionguard.decide.state import ClusterState
-from deletionguard.decide.terms import GuardKey
+from deletionguard.cache.state import ClusterState
+from deletionguard.cache.stored_spec import GuardKey
+from deletionguard.deletions.requests import UNKNOWN
 from deletionguard.trail.edits import WRITE_ENDS_WITHIN
+from deletionguard.trail.followed import FollowedObject, FollowedObjects
 
 MOST_FOLLOWED = 10_000  # A ConfigMap holds 1 MiB.
 MOST_FOLLOWED_FOR_A_GUARD = 30_000
@@ -45,16 +45,16 @@ def to_follow(state: ClusterState, key: GuardKey, since: datetime, until: dateti
 
 def _held_since(state: ClusterState, key: GuardKey, since: datetime) -> Iterator[tuple[Resource, Ref]]:
     held = [obj for obj in state.graph.carriers[key] if not state.is_released(obj)]
-    containers = {container for obj in held for container in state.graph.containers(obj)}
-    for obj in (*held, *(container for container in containers if not container.is_a(VOLUME))):
+    parents = {parent for obj in held for parent in state.graph.parents(obj)}
+    for obj in (*held, *(parent for parent in parents if not parent.is_a(VOLUME))):
         yield obj.resource, obj.ref
     yield from _released_since(state, key, since)
 
 
 def _released_since(state: ClusterState, key: GuardKey, since: datetime) -> Iterator[tuple[Resource, Ref]]:
     """These went after the change was stored, and before the leader had seen it."""
-    terms = state.terms.get(key)
-    kinds = {kind.group_kind: kind for kind in terms.kinds} if terms else {}
+    stored_spec = state.stored_specs.get(key)
+    kinds = {kind.group_kind: kind for kind in stored_spec.kinds} if stored_spec else {}
     lately = [uid for uid, each in state.summaries.items() if each.released_at and each.released_at >= since]
     for record in (state.records[uid] for uid in lately):
         target = record.spec.target

@@ -19,7 +19,7 @@ from deletionguard.api.base import Model, Time
 from deletionguard.api.change import ChangeType, Weakening
 from deletionguard.api.guard import GuardSpec
 from deletionguard.api.resources import Obj
-from deletionguard.decide.terms import GuardKey, Terms
+from deletionguard.cache.stored_spec import GuardKey, StoredSpec
 from deletionguard.trail.weakening import weakenings
 
 # The API server gives a request up after a minute. One that is not stored by then never will be.
@@ -40,10 +40,10 @@ class GuardRevision(Model):
         return cls(uid=meta["uid"], generation=meta["generation"], spec=guard["spec"])
 
     @classmethod
-    def in_force(cls, terms: Terms | None) -> Self | None:
-        if terms is None or not terms.specs:
+    def in_force(cls, stored_spec: StoredSpec | None) -> Self | None:
+        if stored_spec is None or not stored_spec.specs:
             return None
-        return cls(uid="", generation=0, spec=terms.specs[0], gone=terms.spec is None)
+        return cls(uid="", generation=0, spec=stored_spec.specs[0], gone=stored_spec.spec is None)
 
     @property
     def fingerprint(self) -> str:

@@ -13,16 +13,16 @@ from deletionguard.api.change import ChangeSpec, GuardChange
 from deletionguard.api.guard import GuardSpec
 from deletionguard.api.record import Ref
 from deletionguard.api.resources import CONFIG_MAP, Obj
-from deletionguard.cluster import documents
-from deletionguard.cluster.access import ClusterAccess
-from deletionguard.decide.followed import FollowedObjects
-from deletionguard.decide.terms import GuardKey, Terms
-from deletionguard.decide.volumes import ApiObject
+from deletionguard.cache import documents
+from deletionguard.cache.access import ClusterAccess
+from deletionguard.cache.objects import ApiObject
+from deletionguard.cache.stored_spec import GuardKey, StoredSpec
 from deletionguard.kube.client import ApiError
 from deletionguard.kube.informer import Cache
 from deletionguard.trail import admissions, deletions, edits
 from deletionguard.trail.changes import ChangeController
 from deletionguard.trail.edits import WRITE_ENDS_WITHIN, EditJournal, GuardRevision, StoredEdit
+from deletionguard.trail.followed import FollowedObjects
 
 log = structlog.get_logger()
 _TRIES = 6
@@ -72,9 +72,12 @@ class EditRecorder:
 
     async def _record(self, key: GuardKey, guard: Obj | None, read_at: datetime) -> None:
         client, name = self._cluster.client, edits.journal_name(key)
-        present, terms = GuardRevision.of(guard) if guard else None, self._cluster.state.terms.get(key)
-        is_in_force = self._cluster.is_exempt(key) or _is_in_force(present, terms)
-        if (is_in_force or terms is None) and not self.journals.get(names.VAULT, name):
+        present, stored_spec = (
+            GuardRevision.of(guard) if guard else None,
+            self._cluster.state.stored_specs.get(key),
+        )
+        is_in_force = self._cluster.is_exempt(key) or _is_in_force(present, stored_spec)
+        if (is_in_force or stored_spec is None) and not self.journals.get(names.VAULT, name):
             return
         stored = await client.get(CONFIG_MAP, names.VAULT, name)
         journal = (
@@ -153,8 +156,8 @@ class EditRecorder:
         return followed
 
 
-def _is_in_force(present: GuardRevision | None, terms: Terms | None) -> bool:
-    return (terms.spec if terms else None) == (present.spec if present else None)
+def _is_in_force(present: GuardRevision | None, stored_spec: StoredSpec | None) -> bool:
+    return (stored_spec.spec if stored_spec else None) == (present.spec if present else None)
 
 
 def _is_of_drill(key: GuardKey, spec: GuardSpec) -> bool:

@@ -60,8 +60,8 @@ def _gates(old: GuardSpec, new: GuardSpec) -> Iterator[tuple[str, str]]:
         successors = [kept for kept in new.gates if kept.type == gate.type]
         if any(not _how_weaker(gate, kept) for kept in successors):
             continue
-        namesake = next((kept for kept in successors if kept.name == gate.name), None)
-        how = " and ".join(_how_weaker(gate, namesake)) if namesake else "was removed"
+        same_name = next((kept for kept in successors if kept.name == gate.name), None)
+        how = " and ".join(_how_weaker(gate, same_name)) if same_name else "was removed"
         yield "gates", f'{gate.type} gate "{gate.name}" {how}'
 
 

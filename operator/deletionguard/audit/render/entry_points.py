@@ -31,7 +31,7 @@ class EntryPoint:
     kind: EntryKind
     folder: str
     files: list[str]  # A kustomization or a chart has only the one that makes it so.
-    has_deployers: bool = False
+    has_gitops_apps: bool = False
     paths: set[str] = field(default_factory=set)  # Where its deployers seem to point. Only for ordering.
 
 
@@ -110,7 +110,7 @@ class RepositoryScan:
         for path in files:
             contents = self._contents(path) if path.endswith(_EXTENSIONS) else b""
             if _DEPLOYER.search(contents):
-                entry.has_deployers = True
+                entry.has_gitops_apps = True
                 written = (posixpath.normpath(found.decode()) for found in _PATH.findall(contents))
                 entry.paths |= {posixpath.join(self._scope.folder, path) for path in written if path != "."}
         self.entry_points.append(entry)
@@ -133,6 +133,6 @@ def in_waves(entry_points: list[EntryPoint]) -> list[list[EntryPoint]]:
         is_target = any(
             is_within(entry.folder, path) and others - {entry} for path, others in pointing.items()
         )
-        depth = entry.folder.count("/") + 1 if is_target and entry.has_deployers else 0
-        waves.setdefault((not entry.has_deployers, depth, entry.kind), []).append(entry)
+        depth = entry.folder.count("/") + 1 if is_target and entry.has_gitops_apps else 0
+        waves.setdefault((not entry.has_gitops_apps, depth, entry.kind), []).append(entry)
     return [waves[rank] for rank in sorted(waves)]

@@ -16,7 +16,7 @@ from deletionguard.audit.render.rendering import Rendering, RenderScope
 from deletionguard.audit.render.tree import is_within
 from deletionguard.audit.source import ManifestSource
 
-MAX_DEPLOYERS = 20_000
+MAX_GITOPS_APPS = 20_000
 _RENDERERS = {
     objects.APPLICATION: argocd.render_application,
     objects.APPLICATION_SET: application_sets.render_application_set,
@@ -60,7 +60,7 @@ class RepositoryWalk:
         deployment = _Deployment(EntryPoint(EntryKind.FILES, "", []), replace(source, items=[]))
         self._adopt(deployment, source.items, None)
         with ThreadPoolExecutor(1) as pool:
-            self._follow_deployers(pool)
+            self._follow_gitops_apps(pool)
         return deployment.own
 
     def of_tree(self) -> ManifestSource:
@@ -70,7 +70,7 @@ class RepositoryWalk:
                 started = [_Deployment(entry) for entry in map(self._unused_part, wave) if entry.files]
                 for deployment, rendering in zip(started, pool.map(self._render_entry, started), strict=True):
                     self._start(deployment, rendering)
-                self._follow_deployers(pool)
+                self._follow_gitops_apps(pool)
         return self._collected(scan)
 
     def _unused_part(self, entry: EntryPoint) -> EntryPoint:
@@ -139,7 +139,7 @@ class RepositoryWalk:
                 deployment.followed.add(_identity(item))
                 self._pending.append((deployment, item))
 
-    def _follow_deployers(self, pool: ThreadPoolExecutor) -> None:
+    def _follow_gitops_apps(self, pool: ThreadPoolExecutor) -> None:
         while self._pending:
             batch = self._next_batch()
             for (deployment, deployer), rendering in zip(
@@ -168,7 +168,7 @@ class RepositoryWalk:
         for key in flux.references(deployer):  # A repository may keep its sources in a folder of their own.
             if found := deployment.known[deployer.cluster].get(key) or self._known.get(key):
                 rendering.known[key] = found
-        if self._followed > MAX_DEPLOYERS or len(objects.deployers_above(deployer)) > objects.MAX_NESTING:
+        if self._followed > MAX_GITOPS_APPS or len(objects.apps_above(deployer)) > objects.MAX_NESTING:
             why = "there are too many deployers, or they are nested too deeply"
             rendering.unseen.append(Unseen("what it deploys", why, object(), failed=True))
         else:

@@ -60,10 +60,10 @@ def rule(operations: str, *resources: str, group: str = names.GROUP) -> Obj:
 def require(expression: str, message: str) -> Obj:
     """`message` is text in which <...> is a CEL expression."""
     pieces = message.replace(">", "<").split("<")
-    terms = [piece if index % 2 else f'"{piece}"' for index, piece in enumerate(pieces) if piece]
+    stored_spec = [piece if index % 2 else f'"{piece}"' for index, piece in enumerate(pieces) if piece]
     if len(pieces) == 1:
         return {"expression": expression, "message": message, "reason": "Forbidden"}
-    return {"expression": expression, "messageExpression": " + ".join(terms), "reason": "Forbidden"}
+    return {"expression": expression, "messageExpression": " + ".join(stored_spec), "reason": "Forbidden"}
 
 
 def where(namespace: str) -> str:

@@ -1,0 +1,1 @@
+"""The brake, which stops a mass deletion: its count, its gate and its actions."""

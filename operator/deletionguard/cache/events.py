@@ -1,0 +1,92 @@
+"""Events on targets. They are a courtesy: none is waited for, and one that fails is dropped."""
+
+import asyncio
+import contextlib
+
+import structlog
+
+from deletionguard.api import names
+from deletionguard.api.base import stamp
+from deletionguard.api.record import GateResult, Record, Ref
+from deletionguard.api.resources import EVENT, Obj
+from deletionguard.cache.access import ClusterAccess
+from deletionguard.cache.messages import one_line
+from deletionguard.cache.metrics import Metrics
+from deletionguard.kube.client import ApiError
+from deletionguard.notify.notifier import Notifier
+
+log = structlog.get_logger()
+_WARNINGS = (
+    *("SecretRepaired", "SecretDiffers", "SecretNeedsAttention"),
+    *("GateFailed", "GateOverridden", "RestoreFailed", "VolumeLost", "WentUnsaved", "WouldBeHeld"),
+    *("FoundTooLate", "SavedDataExists", "StuckTerminating", "UnmountUnconfirmed", "WaitingForSave"),
+    "VolumeInDoubt",
+)
+
+
+class Events:
+    def __init__(self, cluster: ClusterAccess) -> None:
+        self._cluster = cluster
+        self._line: asyncio.Queue[Obj] = asyncio.Queue(maxsize=10_000)
+        self._said: dict[str, None] = {}
+
+    def emit(self, ref: Ref, reason: str, message: str, occasion: str = "") -> None:
+        """Once for each object, reason and occasion."""
+        name = f"{names.slug(ref.name, 200)}.{names.digest(ref.uid, reason, occasion, length=16)}"
+        if name in self._said:
+            return
+        self._said[name] = None
+        if len(self._said) > 10_000:
+            del self._said[next(iter(self._said))]
+        text, now = one_line(message, 1000), stamp(self._cluster.clock())
+        log.info(text, reason=reason, object=str(ref), namespace=ref.namespace)
+        event = {
+            "metadata": {"namespace": ref.namespace or "default", "name": name},
+            "involvedObject": ref.dump(),
+            "type": "Warning" if reason in _WARNINGS else "Normal",
+            "reason": reason,
+            "message": text,
+            "source": {"component": names.OPERATOR},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        with contextlib.suppress(asyncio.QueueFull):
+            self._line.put_nowait(event)
+
+    async def run(self) -> None:
+        while event := await self._line.get():
+            with contextlib.suppress(ApiError):  # A Terminating namespace takes none.
+                await self._cluster.client.create(EVENT, event)
+            await asyncio.sleep(self._cluster.throttle.seconds / 100)
+
+
+class Announcer:
+    """Turns what is new in a record into Events, metrics and notifications."""
+
+    def __init__(self, events: Events, metrics: Metrics, notifier: Notifier) -> None:
+        self._notifier = notifier
+        self._events = events
+        self._metrics = metrics
+
+    def announce(self, old: Record | None, new: Record) -> None:
+        self._notifier.record_changed(new)
+        old_log = old.status.log if old else []
+        for entry in new.status.log:
+            if entry not in old_log:
+                self._events.emit(new.spec.target, entry.reason, entry.message, f"{entry.at}{entry.message}")
+        would = new.status.enforce_would
+        if would and would != (old and old.status.enforce_would):
+            self._metrics.warned.labels(new.spec.target.home, would).inc()
+        before = {(gate.guard, gate.name): gate.state for gate in old.status.gates} if old else {}
+        for gate in new.status.gates:
+            if gate.state != before.get((gate.guard, gate.name)):
+                self._count(gate)
+
+    def _count(self, gate: GateResult) -> None:
+        if gate.cleared or gate.state == "Failed":
+            self._metrics.gate_results.labels(gate.type, gate.state).inc()
+        if gate.state == "Passed" and gate.started_at and gate.finished_at:
+            self._metrics.gate_seconds.labels(gate.type).observe(
+                (gate.finished_at - gate.started_at).total_seconds()
+            )

@@ -1,0 +1,329 @@
+"""The watched objects, and how they contain, own, mount and deploy one another."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import chain
+from typing import Generic, TypeVar
+
+from deletionguard.api import names
+from deletionguard.api.resources import ATTACHMENT, CLAIM, CRD, NAMESPACE, POD, VOLUME, GroupKind
+from deletionguard.cache.disks import Disk
+from deletionguard.cache.gitops import Tracker
+from deletionguard.cache.stored_spec import GuardKey
+from deletionguard.cache.watched import WatchedObject
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V", bound=Hashable)
+
+
+class Index(Generic[K, V]):
+    """Sets by key, which leaves no empty set behind.
+
+    Most keys have one value. That is kept in a tuple, which takes a quarter of a set's memory.
+    """
+
+    def __init__(self) -> None:
+        self._values: dict[K, set[V] | tuple[V]] = {}
+
+    def __getitem__(self, key: K) -> set[V]:
+        values = self._values.get(key, ())
+        return values if isinstance(values, set) else set(values)
+
+    def __bool__(self) -> bool:
+        return bool(self._values)
+
+    def values(self) -> Iterator[V]:
+        return chain.from_iterable(self._values.values())
+
+    def set(self, key: K, value: V, present: bool) -> None:
+        values = self[key]
+        if present:
+            values.add(value)
+        else:
+            values.discard(value)
+        if len(values) > 1:
+            self._values[key] = values
+        elif values:
+            self._values[key] = (next(iter(values)),)
+        else:
+            self._values.pop(key, None)
+
+
+class ObjectGraph:
+    def __init__(self) -> None:
+        self.by_uid: dict[str, WatchedObject] = {}
+        self.carriers: Index[GuardKey, WatchedObject] = Index()  # The objects with each guard's finalizer.
+        self._by_kind: dict[GroupKind, dict[str, dict[str, WatchedObject]]] = {}
+        self._crds: dict[GroupKind, str] = {}
+        self._kinds_by_crd: dict[str, GroupKind] = {}
+        self._owned: Index[str, WatchedObject] = Index()
+        self._mounters: Index[tuple[str, str], WatchedObject] = Index()
+        self._templates: Index[tuple[str, str], WatchedObject] = Index()
+        self._ordinals: Index[tuple[str, str], WatchedObject] = Index()
+        self._attachments: Index[str, WatchedObject] = Index()
+        self._volumes_by_system: Index[str, WatchedObject] = Index()
+        # Both by the deployer's kind and name.
+        self._apps: Index[tuple[GroupKind, str], WatchedObject] = Index()
+        self._tracked: Index[tuple[GroupKind, str], WatchedObject] = Index()
+
+    def put(self, obj: WatchedObject) -> None:
+        self.drop(obj.group_kind, obj.namespace, obj.name)
+        if obj.group_kind not in self._by_kind:
+            self._crds[obj.group_kind] = obj.resource.qualified
+            self._kinds_by_crd[obj.resource.qualified] = obj.group_kind
+        self._by_kind.setdefault(obj.group_kind, {}).setdefault(obj.namespace, {})[obj.name] = obj
+        self.by_uid[obj.uid] = obj
+        self._link(obj, True)
+
+    def drop(self, kind: GroupKind, namespace: str, name: str) -> WatchedObject | None:
+        in_namespace = self._by_kind.get(kind, {}).get(namespace, {})
+        if obj := in_namespace.pop(name, None):
+            self.by_uid.pop(obj.uid, None)
+            self._link(obj, False)
+            if not in_namespace:
+                del self._by_kind[kind][namespace]
+        return obj
+
+    def _link(self, obj: WatchedObject, present: bool) -> None:
+        for finalizer in obj.finalizers:
+            if key := GuardKey.of_finalizer(finalizer, obj.namespace):
+                self.carriers.set(key, obj, present)
+        for claim in obj.facts.mounts:
+            self._mounters.set((obj.namespace, claim), obj, present)
+        for template in obj.facts.templates:
+            self._templates.set((obj.namespace, template), obj, present)
+        if obj.is_a(CLAIM):
+            self._ordinals.set((obj.namespace, _template_of(obj.name)), obj, present)
+        if obj.is_a(ATTACHMENT):
+            self._attachments.set(obj.facts.volume or "", obj, present)
+        for disk in obj.facts.disks:
+            self._volumes_by_system.set(disk.system, obj, present)
+        for owner in obj.owners:
+            self._owned.set(owner.uid, obj, present)
+        for tracker in obj.trackers:
+            self._tracked.set((tracker.kind, tracker.name), obj, present)
+        if obj.facts.deploys:
+            self._apps.set((obj.group_kind, obj.name), obj, present)
+
+    def get(self, kind: GroupKind, namespace: str, name: str) -> WatchedObject | None:
+        return self._by_kind.get(kind, {}).get(namespace, {}).get(name)
+
+    def namespace(self, name: str) -> WatchedObject | None:
+        return self.get(NAMESPACE.group_kind, "", name)
+
+    def claim(self, namespace: str, name: str) -> WatchedObject | None:
+        return self.get(CLAIM.group_kind, namespace, name)
+
+    def volume(self, name: str | None) -> WatchedObject | None:
+        return self.get(VOLUME.group_kind, "", name or "")
+
+    def crd(self, name: str) -> WatchedObject | None:
+        return self.get(CRD.group_kind, "", name)
+
+    def of_kind(self, kind: GroupKind, namespace: str | None = None) -> Iterator[WatchedObject]:
+        by_namespace = self._by_kind.get(kind, {})
+        for objects in by_namespace.values() if namespace is None else [by_namespace.get(namespace, {})]:
+            yield from objects.values()
+
+    def in_namespace(self, namespace: str) -> Iterator[WatchedObject]:
+        for kind in self._by_kind:
+            yield from self.of_kind(kind, namespace)
+
+    def volume_of(self, claim: WatchedObject) -> WatchedObject | None:
+        """Only if the volume names the claim too: anyone can write any volumeName."""
+        volume = self.volume(claim.facts.volume)
+        return volume if volume and _is_bound_to(volume, claim) else None
+
+    def claim_of(self, volume: WatchedObject) -> WatchedObject | None:
+        ref = volume.facts.claim_ref
+        claim = (self.by_uid.get(ref.uid) or self.claim(ref.namespace, ref.name)) if ref else None
+        return claim if claim and _is_bound_to(volume, claim) else None
+
+    def volumes_within(self, disks: Iterable[Disk]) -> set[WatchedObject]:
+        """The volumes whose data would be erased with these disks."""
+        return {
+            volume
+            for disk in disks
+            for volume in self._volumes_by_system[disk.system]
+            if any(map(disk.contains, volume.facts.disks))
+        }
+
+    def pods_mounting(self, claim: WatchedObject) -> list[WatchedObject]:
+        pods = (user for user in self._mounters[claim.namespace, claim.name] if user.is_a(POD))
+        return sorted(pods, key=lambda pod: pod.name)
+
+    def nodes_attaching(self, volume: str) -> list[str]:
+        return sorted(attachment.facts.node or "" for attachment in self._attachments[volume])
+
+    def owners_of(self, obj: WatchedObject) -> list[WatchedObject]:
+        """Not pods: one owns only its ephemeral claims, or a StatefulSet's for a moment at scale-down."""
+        owners = (self.by_uid.get(owner.uid) for owner in obj.owners if owner.group_kind != POD.group_kind)
+        return [owner for owner in owners if owner and owner.namespace in (obj.namespace, "")]
+
+    def shows_to_exist(self, uid: str) -> bool:
+        """The object itself, or one that it owns: its kind may not be watched."""
+        return uid in self.by_uid or bool(self._owned[uid])
+
+    def ancestors(self, obj: WatchedObject) -> list[WatchedObject]:
+        return _closure(self.owners_of(obj), self.owners_of)
+
+    def workloads_of(self, claim: WatchedObject) -> list[WatchedObject]:
+        """All that owns or mounts the claim, directly or through its pods; and its volume."""
+        nearest = [
+            *self.owners_of(claim),
+            *self._mounters[claim.namespace, claim.name],
+            *self._templates[claim.namespace, _template_of(claim.name)],
+        ]
+        volume = self.volume_of(claim)
+        return _closure(nearest, self.owners_of) + ([volume] if volume else [])
+
+    def claims_of(self, workload: WatchedObject) -> list[WatchedObject]:
+        """The inverse of `workloads_of`."""
+        if workload.is_a(VOLUME):
+            return list(self.contents(workload))
+        descendants = self.descendants(workload)
+        claims = {obj for obj in descendants if obj.is_a(CLAIM)}
+        for obj in (workload, *descendants):
+            claims.update(filter(None, (self.claim(obj.namespace, name) for name in obj.facts.mounts)))
+            for template in obj.facts.templates:
+                claims |= self._ordinals[obj.namespace, template]
+        return sorted(claims - {workload}, key=lambda claim: claim.name)
+
+    def descendants(self, obj: WatchedObject) -> list[WatchedObject]:
+        def owned(owner: WatchedObject) -> Iterable[WatchedObject]:
+            if owner.is_a(POD):
+                return ()
+            return (child for child in self._owned[owner.uid] if owner.namespace in (child.namespace, ""))
+
+        return _closure(owned(obj), owned)
+
+    def apps_of(self, obj: WatchedObject) -> list[WatchedObject]:
+        """Those that track the object, whether or not it would go with them."""
+        named = (app for tracker in obj.trackers for app in self._apps[tracker.kind, tracker.name])
+        return [app for app in named if self._tracker(app, obj)]
+
+    def tracked_by(self, app: WatchedObject) -> list[WatchedObject]:
+        """The inverse of `deployers_of`."""
+        return [obj for obj in self._tracked[app.group_kind, app.name] if self._tracker(app, obj)]
+
+    def _tracker(self, app: WatchedObject, obj: WatchedObject) -> Tracker | None:
+        deploys = app.facts.deploys
+        tracker = next((tracker for tracker in obj.trackers if tracker.kind == app.group_kind), None)
+        if deploys is None or tracker is None or not deploys.is_local:
+            return None
+        if tracker.by_instance_label and not deploys.may_track(obj.object_name):
+            return None
+        is_named = tracker.namespace == app.namespace if tracker.namespace else self._has_bare_name(app)
+        return tracker if is_named else None
+
+    def _has_bare_name(self, application: WatchedObject) -> bool:
+        """Only one in Argo CD's own namespace does. A tenant's can claim to be, but not to be the oldest."""
+        same_names = (*self._apps[application.group_kind, application.name], application)
+        at_home = [
+            (deploys.created_at, app.uid)
+            for app in same_names
+            if (deploys := app.facts.deploys) and deploys.is_at_home
+        ]
+        return bool(at_home) and min(at_home)[1] == application.uid
+
+    def _takes_along(self, app: WatchedObject, obj: WatchedObject) -> bool:
+        tracker = self._tracker(app, obj)
+        return app.cascades and tracker is not None and not tracker.spared
+
+    def contents(self, obj: WatchedObject, *, orphaning: bool = False) -> Iterator[WatchedObject]:
+        """The watched objects that go when this one does."""
+        if not self._apps and not obj.facts.deploys:
+            yield from self._own_contents(obj, orphaning=orphaning)
+            return
+        # A deployer may track a Namespace, and a Namespace may hold a deployer.
+        seen, opened = {obj.uid}, {obj.uid}
+        parents = [obj]
+        while parents:
+            parent = parents.pop()
+            for inner in self._own_contents(parent, orphaning=orphaning and parent is obj):
+                if inner.uid not in opened and (parent.facts.deploys or inner.facts.deploys):
+                    opened.add(inner.uid)
+                    parents.append(inner)
+                if inner.uid not in seen:
+                    seen.add(inner.uid)
+                    yield inner
+
+    def _own_contents(self, obj: WatchedObject, *, orphaning: bool) -> Iterator[WatchedObject]:
+        if obj.facts.deploys:
+            yield from (inner for inner in self.tracked_by(obj) if self._takes_along(obj, inner))
+        if obj.is_a(NAMESPACE):
+            yield from self.in_namespace(obj.name)
+        elif obj.is_a(CRD):
+            yield from self.of_kind(self._kinds_by_crd.get(obj.name, ("", "")))
+        elif obj.is_a(VOLUME):
+            if claim := self.claim_of(obj):
+                yield claim
+        elif not orphaning and self._owned[obj.uid]:
+            claims = (child for child in self.descendants(obj) if child.is_a(CLAIM))
+            yield from (claim for claim in claims if _may_hold_up(claim, obj))
+
+    def parents(self, obj: WatchedObject) -> list[WatchedObject]:
+        """The inverse of `contents`, with those that are there without any deployer first."""
+        found = self._own_parents(obj)
+        if not self._apps:
+            return found
+
+        def deploying(inner: WatchedObject) -> list[WatchedObject]:
+            return [app for app in self.apps_of(inner) if self._takes_along(app, inner)]
+
+        def further_out(outer: WatchedObject) -> list[WatchedObject]:
+            return deploying(outer) + (self._own_parents(outer) if outer.facts.deploys else [])
+
+        nearest = [app for inner in (obj, *found) for app in deploying(inner)]
+        beyond = _closure(nearest, further_out)
+        return found + [outer for outer in beyond if outer not in found and outer.uid != obj.uid]
+
+    def _own_parents(self, obj: WatchedObject) -> list[WatchedObject]:
+        found = [
+            self.namespace(obj.namespace),
+            self.crd(self._crds.get(obj.group_kind) or obj.resource.qualified),
+        ]
+        if obj.is_a(CLAIM):
+            found += [*self.ancestors(obj), self.volume_of(obj)]
+        return [parent for parent in found if parent]
+
+
+def is_saved_volume(obj: WatchedObject) -> bool:
+    return obj.is_a(VOLUME) and obj.kept_for is not None
+
+
+def _is_bound_to(volume: WatchedObject, claim: WatchedObject) -> bool:
+    """Replacing a volume from its manifest drops the UID from its claimRef, until the binder writes it
+    again."""
+    ref = volume.facts.claim_ref
+    if ref is None or ref.uid:
+        return ref is not None and ref.uid == claim.uid
+    names_each_other = (ref.namespace, ref.name, claim.facts.volume) == (
+        claim.namespace,
+        claim.name,
+        volume.name,
+    )
+    return names_each_other and claim.facts.bound
+
+
+def _may_hold_up(claim: WatchedObject, owner: WatchedObject) -> bool:
+    """Anyone can name a cluster-scoped owner, and a tenant's guard must not keep that from being deleted."""
+    by_cluster_guard = any(name.startswith(names.CLUSTER_GUARD_FINALIZER) for name in claim.finalizers)
+    return bool(owner.namespace) or by_cluster_guard
+
+
+def _template_of(claim: str) -> str:
+    template, _, ordinal = claim.rpartition("-")
+    return template if ordinal.isdigit() else ""
+
+
+def _closure(
+    start: Iterable[WatchedObject], step: Callable[[WatchedObject], Iterable[WatchedObject]]
+) -> list[WatchedObject]:
+    found: dict[WatchedObject, None] = {}
+    todo = list(start)
+    while todo:
+        obj = todo.pop()
+        if obj not in found:
+            found[obj] = None
+            todo += step(obj)
+    return list(found)

@@ -1,0 +1,190 @@
+"""All that a replica knows: the watched objects, the guards' terms and the records, with their indexes."""
+
+from collections.abc import Iterable, Iterator
+
+from deletionguard.api.base import Selection
+from deletionguard.api.record import Record, SavedVolume
+from deletionguard.api.resources import GroupKind, is_built_in
+from deletionguard.brake.ledger import BrakeLedger
+from deletionguard.cache.disks import Disk, disks_of
+from deletionguard.cache.graph import Index, ObjectGraph
+from deletionguard.cache.record_cache import RecordCache, RecordsByName
+from deletionguard.cache.record_summary import RecordSummary
+from deletionguard.cache.stored_spec import GuardKey, StoredSpec
+from deletionguard.cache.watched import CORE_KINDS, WatchedObject
+from deletionguard.cache.writers import Writers
+from deletionguard.databases.operators import Database, database_of
+from deletionguard.secrets.index import SecretIndex
+from deletionguard.trail.followed import FollowedObjects
+
+# A name, one label, or nothing: something that each object which a target selects must have.
+_Trait = str | tuple[str, str] | None
+_Place = tuple[str, str]  # A claim's namespace and name.
+
+
+class ClusterState:
+    def __init__(self, operator_namespace: str = "") -> None:
+        self.operator_namespace = operator_namespace
+        self.graph = ObjectGraph()
+        self.writers = Writers()
+        self.secrets = SecretIndex()
+        self.stored_specs: dict[GuardKey, StoredSpec] = {}
+        self.brakes: dict[GuardKey, BrakeLedger] = {}
+        self.records = RecordCache()
+        self.records_by_name = RecordsByName(self.records)
+        self.summaries: dict[str, RecordSummary] = {}  # By the target's UID, as the records are.
+        self.followed: dict[str, FollowedObjects] = {}  # By the name of their GuardChange.
+        self.unreadable_records: set[str] = set()  # By name. A newer release wrote them.
+        # These hold the UIDs of records' targets.
+        self.open_records: Index[GuardKey, str] = Index()
+        self.restoring: Index[_Place, str] = Index()  # By the new claim.
+        self._records_in: Index[str, str] = Index()  # By their home.
+        self._records_of_claim: Index[_Place, str] = Index()
+        self._records_of_database: Index[Database, str] = Index()
+        self.to_be_dismissed_by: Index[str, str] = Index()  # By the UID of a database that starts empty.
+        self._source_records: Index[str, str] = Index()  # By the UID of the claim that has the volume.
+        self._retained_on: Index[Disk, str] = Index()
+        self._keepers: Index[str, str] = Index()  # By the name of the volume.
+        self._keeping: set[str] = set()
+        self.trusting_guards: set[GuardKey] = set()  # Those with trustNamespaceName.
+        self._guards_by_kind: Index[GroupKind, GuardKey] = Index()
+        self._guards_of_custom_kinds: Index[str, GuardKey] = Index()
+        self._guards_by_trait: Index[tuple[str, GroupKind, _Trait], GuardKey] = Index()
+
+    def set_stored_spec(self, key: GuardKey, stored_spec: StoredSpec | None) -> None:
+        if old := self.stored_specs.pop(key, None):
+            self._index_stored_spec(old, False)
+        if stored_spec:
+            self.stored_specs[key] = stored_spec
+            self._index_stored_spec(stored_spec, True)
+
+    def _index_stored_spec(self, stored_spec: StoredSpec, present: bool) -> None:
+        if (
+            present
+            and stored_spec.specs
+            and stored_spec.specs[0].trust_namespace_name
+            and not stored_spec.namespace
+        ):
+            self.trusting_guards.add(stored_spec.key)
+        else:
+            self.trusting_guards.discard(stored_spec.key)
+        for kind in stored_spec.kinds:
+            self._guards_by_kind.set(kind.group_kind, stored_spec.key, present)
+        for target in stored_spec.spec.targets if stored_spec.spec else ():
+            if not is_built_in(target.group_kind[0]):
+                self._guards_of_custom_kinds.set(stored_spec.namespace, stored_spec.key, present)
+            self._guards_by_trait.set(
+                (stored_spec.namespace, target.group_kind, _trait(target)), stored_spec.key, present
+            )
+
+    def set_record(self, name: str, record: Record | None) -> None:
+        if old := self.records_by_name.get(name):
+            self.records.remove(old.spec.target.uid)
+            del self.records_by_name.uids[name], self.summaries[old.spec.target.uid]
+            self._index_record(old, False)
+        if record:
+            self.records.put(record)
+            self.records_by_name.uids[name] = record.spec.target.uid
+            self.summaries[record.spec.target.uid] = RecordSummary.of(record)
+            self._index_record(record, True)
+
+    def _index_record(self, record: Record, present: bool) -> None:
+        target, status = record.spec.target, record.status
+        self._records_in.set(target.home, target.uid, present)
+        if record.is_open:
+            for label in status.guards:
+                self.open_records.set(GuardKey.of_label(label, target.namespace), target.uid, present)
+        for name in record.claim_names:
+            self._records_of_claim.set((target.namespace or "", name), target.uid, present)
+        for restore in status.restores:
+            if restore.active:
+                self.restoring.set((restore.namespace, restore.name), target.uid, present)
+        if status.volume:
+            self._index_volume(record, status.volume, present)
+        self._index_databases(record, present)
+        if present and (record.is_open or record.holds_data or status.manifest):
+            self._keeping.add(target.uid)
+        else:
+            self._keeping.discard(target.uid)
+
+    def _index_databases(self, record: Record, present: bool) -> None:
+        target, status = record.spec.target, record.status
+        for copy in filter(None, (status.volume, *status.snapshots)):
+            if database := database_of(target.home, copy.claim.labels):
+                self._records_of_database.set(database, target.uid, present)
+        for uid in status.dismissed_by or ():
+            self.to_be_dismissed_by.set(uid, target.uid, present)
+
+    def _index_volume(self, record: Record, volume: SavedVolume, present: bool) -> None:
+        uid = record.spec.target.uid
+        if volume.returned_to:
+            self._source_records.set(volume.returned_to, uid, present)
+        if volume.available:
+            self._keepers.set(volume.name, uid, present)
+        if volume.available and volume.manifest and record.is_released:
+            for disk in disks_of(volume.manifest["spec"]):
+                self._retained_on.set(disk, uid, present)
+
+    @property
+    def cluster_id(self) -> str | None:
+        """It survives a restore of etcd, and differs in a cluster that was filled from a backup."""
+        namespace = self.graph.namespace("kube-system")
+        return namespace.uid if namespace else None
+
+    def source_records_of(self, claim_uid: str) -> list[Record]:
+        """The records whose volume this claim has got."""
+        return [self.records[uid] for uid in self._source_records[claim_uid]]
+
+    def keepers_of(self, volume: str) -> list[Record]:
+        """The records that have this volume in their care. For a moment, a lender and a later one both do."""
+        return [self.records[uid] for uid in self._keepers[volume]]
+
+    def retained_on(self, disks: Iterable[Disk]) -> list[Record]:
+        return [self.records[uid] for uid in {uid for disk in disks for uid in self._retained_on[disk]}]
+
+    def records_in(self, home: str) -> Iterator[Record]:
+        """Those of every namespace that has had this name."""
+        return (self.records[uid] for uid in sorted(self._records_in[home]) if uid in self.records)
+
+    def records_of_claim(self, namespace: str, name: str) -> list[Record]:
+        """The records of every claim that has had this name, and of the workloads that snapshotted one."""
+        return [self.records[uid] for uid in self._records_of_claim[namespace, name]]
+
+    def records_being_restored(self) -> list[Record]:
+        return [self.records[uid] for uid in set(self.restoring.values())]
+
+    def records_of_database(self, database: Database) -> list[Record]:
+        """Those that have saved a claim with its labels."""
+        return [self.records[uid] for uid in self._records_of_database[database]]
+
+    def is_released(self, obj: WatchedObject) -> bool:
+        record = self.records.get(obj.uid)
+        return record is not None and record.is_released
+
+    def has_unreadable_record(self, obj: WatchedObject) -> bool:
+        return bool(self.unreadable_records) and obj.record_name in self.unreadable_records
+
+    def keeps_anything(self) -> bool:
+        return bool(self._keeping or self.unreadable_records)
+
+    def may_mark(self, kind: GroupKind) -> bool:
+        """A kind is listed in some terms before it gets a finalizer. One that is only followed gets none."""
+        return kind in CORE_KINDS or bool(self._guards_by_kind[kind])
+
+    def guards_of_custom_kinds(self, namespace: str) -> set[GuardKey]:
+        return self._guards_of_custom_kinds[namespace] | self._guards_of_custom_kinds[""]
+
+    def guards_that_may_select(self, objects: Iterable[WatchedObject]) -> set[GuardKey]:
+        """A superset of the guards that select any of the objects, found without trying every guard."""
+        keys: set[GuardKey] = set()
+        for obj in objects:
+            for scope in {obj.namespace, ""}:
+                for trait in (None, obj.name, *obj.labels.items()):
+                    keys |= self._guards_by_trait[scope, obj.group_kind, trait]
+        return keys
+
+
+def _trait(target: Selection) -> _Trait:
+    if target.selector is None:
+        return target.name
+    return min((target.selector.match_labels or {}).items(), default=None)

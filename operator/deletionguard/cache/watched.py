@@ -1,0 +1,278 @@
+"""What is remembered of a watched object: little, because there may be 100,000 of them."""
+
+import functools
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple, Self
+
+from deletionguard.api import names
+from deletionguard.api.record import Ref
+from deletionguard.api.resources import (
+    APPLICATION,
+    ATTACHMENT,
+    CLAIM,
+    CRD,
+    HELM_RELEASE,
+    JOB,
+    KUSTOMIZATION,
+    NAMESPACE,
+    POD,
+    REPLICA_SET,
+    VOLUME,
+    WORKLOAD_KINDS,
+    WORKLOADS,
+    GroupKind,
+    Obj,
+    Resource,
+    group_of,
+)
+from deletionguard.cache import gitops
+from deletionguard.cache.disks import Disk, disks_of
+from deletionguard.cache.gitops import ARGO_FINALIZER, Deploys, ObjectName, Tracker
+from deletionguard.cache.objects import ClaimRef, PersistentVolume, PersistentVolumeClaim
+from deletionguard.cache.pod_secrets import secrets_of_pod
+
+CORE_KINDS = {resource.group_kind: resource for resource in (NAMESPACE, CRD, CLAIM, VOLUME, *WORKLOADS)}
+ALWAYS_WATCHED = CORE_KINDS | {ATTACHMENT.group_kind: ATTACHMENT}
+_NO_LABELS: Mapping[str, str] = {}
+
+
+class Owner(NamedTuple):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+
+    @property
+    def group_kind(self) -> GroupKind:
+        return group_of(self.api_version), self.kind
+
+
+class Touch(NamedTuple):
+    """Our last touch of a Pending claim, which makes its binder look again."""
+
+    claim_created_at: datetime
+    value: str
+
+
+class Facts(NamedTuple):
+    """From beyond the metadata, for the kinds that have to do with storage."""
+
+    mounts: tuple[str, ...] = ()  # Claims that a workload's pods mount.
+    templates: tuple[str, ...] = ()  # A StatefulSet's claims, less the ordinal.
+    pod_secrets: tuple[str, ...] = ()  # Secrets that they use.
+    finished: bool = False  # A pod or a Job that has ended.
+    node: str | None = None  # Where a pod runs, or a volume is attached.
+    volume: str | None = None  # A claim's, or an attachment's.
+    bound: bool = False
+    awaits_save: bool = False
+    restore_from: str = ""
+    data_source: str | None = None
+    of_backup_tool: bool = False
+    touch: Touch | None = None
+    retained: bool = False  # A volume's policy is Retain.
+    claim_ref: ClaimRef | None = None
+    driver: str | None = None
+    being_erased: bool = False
+    disks: tuple[Disk, ...] = ()
+    secrets: tuple[tuple[str, str], ...] = ()  # That a volume's driver needs, by namespace and name.
+    deploys: Deploys | None = None  # Of an Application, a Kustomization or a HelmRelease.
+
+
+_NO_FACTS = Facts()
+
+
+@dataclass(slots=True, eq=False)
+class WatchedObject:
+    resource: Resource
+    namespace: str
+    name: str
+    uid: str
+    version: str
+    labels: Mapping[str, str]
+    finalizers: tuple[str, ...]
+    owners: tuple[Owner, ...]
+    deleted_at: datetime | None  # Its deletionTimestamp.
+    facts: Facts
+    trackers: tuple[Tracker, ...] = ()
+
+    @classmethod
+    def of(cls, resource: Resource, raw: Obj) -> Self:
+        meta = raw["metadata"]
+        labels = meta.get("labels")
+        deleted_at = meta.get("deletionTimestamp")
+        read_facts = _FACT_READERS.get(resource.group_kind)
+        return cls(
+            resource=resource,
+            namespace=sys.intern(meta.get("namespace") or "") if resource.namespaced else "",
+            name=meta.get("name") or "",
+            uid=meta.get("uid") or "",
+            version=meta.get("resourceVersion") or "",
+            labels=_shared_labels(tuple(labels.items())) if labels else _NO_LABELS,
+            finalizers=tuple(map(sys.intern, meta.get("finalizers") or ())),
+            owners=tuple(
+                _owner(owner["apiVersion"], owner["kind"], owner["name"], owner["uid"])
+                for owner in meta.get("ownerReferences") or ()
+            ),
+            deleted_at=datetime.fromisoformat(deleted_at) if deleted_at else None,
+            facts=read_facts(raw) if read_facts else _NO_FACTS,
+            trackers=gitops.trackers_of(resource, meta),
+        )
+
+    @property
+    def group_kind(self) -> GroupKind:
+        return self.resource.group_kind
+
+    def is_a(self, resource: Resource) -> bool:
+        return self.resource.group_kind == resource.group_kind
+
+    @property
+    def home(self) -> str:
+        """The namespace whose owners it belongs to; for a Namespace, itself."""
+        return self.name if self.is_a(NAMESPACE) else self.namespace
+
+    @property
+    def held(self) -> bool:
+        """Whether it carries a guard's finalizer."""
+        return any(finalizer.startswith(names.GUARD_PREFIXES) for finalizer in self.finalizers)
+
+    @property
+    def marked(self) -> bool:
+        """Whether it carries the finalizer of a container."""
+        return names.MARKER_FINALIZER in self.finalizers
+
+    @property
+    def cascades(self) -> bool:
+        """Whether it is a deployer whose deletion deletes what it tracks."""
+        deploys = self.facts.deploys
+        if deploys is None or not deploys.cascades:
+            return False
+        return not self.is_a(APPLICATION) or any(name.startswith(ARGO_FINALIZER) for name in self.finalizers)
+
+    @property
+    def object_name(self) -> ObjectName:
+        return ObjectName(self.resource.kind, self.namespace, self.name)
+
+    @property
+    def record_name(self) -> str:
+        """The name that the record of its deletion has."""
+        return names.record_name(self.resource.kind, self.name, self.uid)
+
+    @property
+    def kept_for(self) -> str | None:
+        """For an object that we made or parked: the name of the record in whose care it is."""
+        return self.labels.get(names.RECORD_LABEL)
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(
+            api_version=self.resource.api_version,
+            kind=self.resource.kind,
+            namespace=self.namespace or None,
+            name=self.name,
+            uid=self.uid,
+        )
+
+
+# A workload's pods have the same owner and labels, and are listed one after another.
+_owner = functools.lru_cache(maxsize=1024)(Owner)
+
+
+@functools.lru_cache(maxsize=1024)
+def _shared_labels(labels: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
+    return {key: sys.intern(value) for key, value in labels}
+
+
+def _claim_facts(raw: Obj) -> Facts:
+    claim = PersistentVolumeClaim(raw)
+    touched = claim.annotations.get(names.TOUCHED)
+    is_stored = bool(claim.metadata.get("creationTimestamp"))
+    touch = Touch(claim.created_at, touched) if touched and is_stored else None
+    return Facts(
+        volume=claim.volume_name,
+        bound=claim.is_bound,
+        touch=touch,
+        awaits_save=claim.awaits_save,
+        restore_from=claim.restore_from,
+        data_source=claim.data_source_name,
+        of_backup_tool=claim.is_of_backup_tool,
+    )
+
+
+def _volume_facts(raw: Obj) -> Facts:
+    volume = PersistentVolume(raw)
+    return Facts(
+        claim_ref=volume.claim_ref,
+        retained=volume.reclaim_policy == "Retain",
+        driver=volume.driver,
+        being_erased=volume.is_being_erased,
+        disks=disks_of(volume.spec),
+        secrets=volume.secrets,
+    )
+
+
+def _attachment_facts(raw: Obj) -> Facts:
+    return Facts(node=raw["spec"]["nodeName"], volume=raw["spec"]["source"].get("persistentVolumeName"))
+
+
+def _pod_facts(raw: Obj) -> Facts:
+    spec = raw.get("spec") or {}
+    mounts, secrets = _mounts(spec), secrets_of_pod(spec)
+    if mounts:
+        finished = (raw.get("status") or {}).get("phase") in ("Succeeded", "Failed")
+        return Facts(mounts=mounts, pod_secrets=secrets, finished=finished, node=spec.get("nodeName"))
+    return Facts(pod_secrets=secrets) if secrets else _NO_FACTS
+
+
+def _workload_facts(raw: Obj) -> Facts:
+    spec = raw.get("spec") or {}
+    templates = tuple(
+        f"{(template.get('metadata') or {}).get('name')}-{raw['metadata'].get('name')}"
+        for template in spec.get("volumeClaimTemplates") or ()
+    )
+    pod_spec = _pod_spec(spec)
+    facts = Facts(mounts=_mounts(pod_spec), templates=templates, pod_secrets=secrets_of_pod(pod_spec))
+    return _NO_FACTS if facts == _NO_FACTS else facts
+
+
+def _replica_set_facts(raw: Obj) -> Facts:
+    """A Deployment keeps its old ReplicaSets at zero, and their claims are no longer its own."""
+    return _NO_FACTS if (raw.get("spec") or {}).get("replicas") == 0 else _workload_facts(raw)
+
+
+def _job_facts(raw: Obj) -> Facts:
+    return _workload_facts(raw)._replace(finished=job_ending(raw) is not None)
+
+
+def job_ending(job: Obj) -> Obj | None:
+    """The Complete or Failed condition. Anything less means that the Job has not ended."""
+    for condition in (job.get("status") or {}).get("conditions") or ():
+        if condition["type"] in ("Complete", "Failed") and condition["status"] == "True":
+            return dict(condition)
+    return None
+
+
+def _pod_spec(workload_spec: Obj) -> Obj:
+    spec = (workload_spec.get("jobTemplate") or {}).get("spec") or workload_spec
+    return (spec.get("template") or {}).get("spec") or {}
+
+
+def _mounts(pod_spec: Obj) -> tuple[str, ...]:
+    sources = (volume.get("persistentVolumeClaim") for volume in pod_spec.get("volumes") or ())
+    return tuple(source.get("claimName", "") for source in sources if source)
+
+
+_FACT_READERS: dict[GroupKind, Callable[[Obj], Facts]] = {
+    **dict.fromkeys(WORKLOAD_KINDS, _workload_facts),
+    POD.group_kind: _pod_facts,
+    REPLICA_SET.group_kind: _replica_set_facts,
+    JOB.group_kind: _job_facts,
+    CLAIM.group_kind: _claim_facts,
+    VOLUME.group_kind: _volume_facts,
+    ATTACHMENT.group_kind: _attachment_facts,
+    APPLICATION.group_kind: lambda raw: Facts(deploys=gitops.of_application(raw)),
+    KUSTOMIZATION.group_kind: lambda raw: Facts(deploys=gitops.of_kustomization(raw)),
+    HELM_RELEASE.group_kind: lambda raw: Facts(deploys=gitops.of_helm_release(raw)),
+}

@@ -1,1 +1,0 @@
-"""A replica's access to the cluster: its view, kept by watches, and the stores in the vault."""

@@ -1,0 +1,1 @@
+"""What database operators need in order to take restored claims."""

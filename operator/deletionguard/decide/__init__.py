@@ -1,1 +1,0 @@
-"""Pure decisions: no I/O, and the clock is an argument."""

@@ -1,0 +1,78 @@
+"""Keeps a copy of each record in its object's namespace, for its owners to read. Nothing reads it back."""
+
+from typing import NamedTuple
+
+from deletionguard.api import names
+from deletionguard.api.record import Record
+from deletionguard.api.resources import RECORD, Obj
+from deletionguard.cache.access import ClusterAccess
+from deletionguard.cache.objects import ApiObject
+from deletionguard.cache.records import as_object
+from deletionguard.cache.work import CopyWork, WorkScheduler
+from deletionguard.kube.client import ApiError
+from deletionguard.kube.informer import Informer, Key, is_older
+from deletionguard.saves.catalog import inherits
+
+_OF_VERSION = "deletionguard.io/copy-of-version"
+
+
+class _KnownCopy(NamedTuple):
+    namespace: str
+    version: str
+    of_version: str  # The record's.
+
+
+class CopyController:
+    def __init__(self, cluster: ClusterAccess, scheduler: WorkScheduler) -> None:
+        self._cluster = cluster
+        self._scheduler = scheduler
+        self._known: dict[str, _KnownCopy] = {}
+        self.informer = Informer(
+            cluster.client,
+            RECORD,
+            self._put,
+            self._drop,
+            lambda: {(copy.namespace, name) for name, copy in self._known.items()},
+            labels=f"{names.ROLE_LABEL}=copy",
+            metadata_only=True,
+        )
+
+    def _put(self, raw: Obj) -> None:
+        copy = ApiObject(raw)
+        version, old = copy.metadata["resourceVersion"], self._known.get(copy.name)
+        if not old or is_older(old.version, version):
+            self._known[copy.name] = _KnownCopy(
+                copy.namespace, version, copy.annotations.get(_OF_VERSION, "")
+            )
+            self._scheduler.later(CopyWork(copy.name))
+
+    def _drop(self, key: Key) -> None:
+        _, name = key
+        if self._known.pop(name, None):
+            self._scheduler.later(CopyWork(name))
+
+    async def reconcile(self, name: str) -> None:
+        record, known = self._cluster.state.records_by_name.get(name), self._known.get(name)
+        if record is None:
+            if known:
+                await self._cluster.client.delete(RECORD, known.namespace, name)
+            return
+        home = self._cluster.state.graph.namespace(record.spec.target.home)
+        if not home or home.name == names.VAULT or not inherits(self._cluster.state, record):
+            return
+        is_due = known.of_version != record.version if known else not home.deleted_at
+        if is_due:
+            await self._write(record, home.name, known)
+
+    async def _write(self, record: Record, namespace: str, known: _KnownCopy | None) -> None:
+        client = self._cluster.client
+        copy = as_object(record, namespace, "copy")
+        copy["status"].get("volume", {}).pop("manifest", None)
+        copy["metadata"]["annotations"] = {_OF_VERSION: record.version}
+        if known:
+            copy["metadata"]["resourceVersion"] = known.version
+        try:
+            self._put(await (client.replace if known else client.create)(RECORD, copy))
+        except ApiError as error:
+            if error.lacks_right or error.status not in (403, 404):  # Else its namespace is going.
+                raise

@@ -1,0 +1,137 @@
+"""When a DELETE opens a request, and when a request that nobody finishes expires."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from deletionguard.api.base import Person
+from deletionguard.api.record import Attempt, Record, Ref
+from deletionguard.api.resources import CLAIM, POD, REPLICA_SET, VOLUME, may_have_claims
+from deletionguard.cache import lifecycle
+from deletionguard.cache.state import ClusterState
+from deletionguard.cache.watched import WatchedObject
+from deletionguard.guards.coverage import Hold
+from deletionguard.saves.claims import smallest_entries
+
+LAPSE = timedelta(days=7)
+UNKNOWN = Person(username="(unknown)")
+# Controllers repeat a refused DELETE without end, and each repeat must not cost a write.
+_REPEAT = timedelta(minutes=10)
+_UNDER_WAY = ("Pending", "Passed", "Saving", "Deleted")
+_MOST_WORKLOADS = 20
+
+
+class Cascade(NamedTuple):
+    """The deletion of a container, which takes an object with it."""
+
+    since: datetime
+    attempt: Attempt | None  # As it counts for the object; None if no request for the container is known.
+
+
+def opened(state: ClusterState, obj: WatchedObject, attempt: Attempt) -> Record:
+    home = state.graph.namespace(obj.home)
+    record = lifecycle.open_request(obj.ref, home.uid if home else None, attempt)
+    if home and (obj.is_a(CLAIM) or may_have_claims(obj.group_kind)):
+        record.spec.namespace_labels = smallest_entries(dict(home.labels))
+    return record
+
+
+def count_attempt(record: Record, attempt: Attempt) -> None:
+    """Counts one more DELETE."""
+    if record.status.phase in ("Expired", "Warned"):
+        lifecycle.reopen(record, attempt)
+        return
+    last = record.spec.last_attempt
+    is_alike = (attempt.by, attempt.propagation, attempt.through) == (last.by, last.propagation, last.through)
+    is_repeat = is_alike and attempt.at - last.at <= _REPEAT
+    if attempt.at > last.at and not is_repeat:
+        record.spec.last_attempt = attempt
+
+
+def lapses_at(record: Record, holds: Sequence[Hold]) -> datetime:
+    waits = [gate.settings.least_wait() for hold in holds if hold.spec for gate in hold.spec.gates]
+    earliest_pass = record.spec.request.at + max(waits, default=timedelta(0))
+    return max(record.spec.last_attempt.at, earliest_pass) + LAPSE
+
+
+def expire_if_due(
+    state: ClusterState, record: Record, holds: Sequence[Hold], at: datetime, *, deleted_alone: bool = False
+) -> None:
+    """`deleted_alone`: a DELETE of the object itself is judged, so no container's request extends it."""
+    status, through = record.status, record.spec.last_attempt.through
+    if status.phase not in ("Pending", "Passed", "Cancelled"):
+        return
+    parent = state.records.get(through.uid) if through and status.phase != "Cancelled" else None
+    if parent and _was_called_off(parent, record):
+        lifecycle.expire(
+            record, at, f"The deletion of {through}, which led to this request, is no longer open."
+        )
+    elif parent and parent.status.phase in _UNDER_WAY and not deleted_alone:
+        pass  # Otherwise the first pass inside a container could expire before the last one came.
+    elif why := _why_time_is_up(record, holds, at):
+        lifecycle.expire(record, at, why)
+
+
+def _why_time_is_up(record: Record, holds: Sequence[Hold], at: datetime) -> str | None:
+    status = record.status
+    if status.phase != "Passed":
+        return (
+            "Nobody repeated the DELETE, so the request lapsed." if at >= lapses_at(record, holds) else None
+        )
+    if status.pass_expires_at and at >= status.pass_expires_at:
+        return "The pass expired before a DELETE used it. A new DELETE starts the gates again."
+    return None
+
+
+def _was_called_off(parent: Record, inner: Record) -> bool:
+    """Whether the container's request which opened the inner one has ended."""
+    request = inner.spec.request
+    if request.through != inner.spec.last_attempt.through:
+        return False
+    if parent.spec.request.at > request.at:
+        return True
+    return parent.status.phase not in _UNDER_WAY and parent.spec.last_attempt.at >= request.at
+
+
+def cascade_of(state: ClusterState, obj: WatchedObject) -> Cascade | None:
+    """If a container of this object is Terminating or has gone: since when, and at whose request."""
+    for parent in state.graph.parents(obj):
+        if parent.deleted_at:
+            return Cascade(parent.deleted_at, _attempt_if_under_way(state.records.get(parent.uid)))
+    for owner in obj.owners if obj.is_a(CLAIM) else ():
+        record = state.records.get(owner.uid)
+        if record and record.status.released_at and record.spec.target.namespace in (obj.namespace, None):
+            return Cascade(record.status.released_at, _attempt_if_under_way(record))
+    return None
+
+
+def inner_attempt(parent: Record) -> Attempt:
+    """A container's DELETE, as it counts for the objects inside."""
+    last = parent.spec.last_attempt
+    return Attempt(by=last.by, at=last.at, through=parent.spec.target)
+
+
+def _attempt_if_under_way(parent: Record | None) -> Attempt | None:
+    return inner_attempt(parent) if parent and parent.status.phase in _UNDER_WAY else None
+
+
+def note_workloads(state: ClusterState, record: Record, claim: WatchedObject, holds: Sequence[Hold]) -> None:
+    """Lets `restore statefulset/x` find the claim after both have gone."""
+    if not claim.is_a(CLAIM):
+        return
+    live = [
+        workload.ref
+        for workload in state.graph.workloads_of(claim)
+        if workload.resource not in (POD, REPLICA_SET, VOLUME)
+    ]
+    remembered = [
+        Ref.model_validate(workload.model_dump(exclude={"labels"}))
+        for hold in holds
+        if hold.key in state.stored_specs
+        for workload in state.stored_specs[hold.key].claims.get(claim.uid, ())
+    ]
+    owners = [claim.ref.model_copy(update=owner._asdict()) for owner in claim.owners]
+    known: dict[str, Ref] = {}
+    for workload in (*record.spec.workloads, *live, *remembered, *owners):
+        known.setdefault(workload.uid, workload)
+    record.spec.workloads = list(known.values())[:_MOST_WORKLOADS]

@@ -1,0 +1,45 @@
+"""Remembers the actions that named no UID, so that one which is kept in Git is carried out only once.
+
+Such an action is applied again after it has been removed, and would then reach whatever has the name.
+"""
+
+import orjson
+
+from deletionguard.api import names
+from deletionguard.api.resources import CONFIG_MAP
+from deletionguard.cache.access import ClusterAccess
+from deletionguard.cache.objects import ApiObject
+from deletionguard.deletions.action import Action, ActionRefused
+
+_DESTRUCTIVE = ("Approve", "Override", "Purge", "Resume")
+_MOST = 10_000  # For each namespace. A ConfigMap holds 1 MiB.
+
+
+async def spend(cluster: ClusterAccess, stored: ApiObject, action: Action) -> None:
+    """Refuses the action if one of the same name, type and target has been seen before."""
+    spec = action.spec
+    if spec.target.uid or spec.type not in _DESTRUCTIVE or stored.metadata.get("generateName"):
+        return
+    key = names.digest(
+        stored.name,
+        spec.type,
+        orjson.dumps([*action.kind, action.home, spec.target.name]).decode(),
+        length=20,
+    )
+    meta = {
+        "namespace": names.VAULT,
+        "name": f"spent-actions-{action.namespace}",
+        "labels": {names.ROLE_LABEL: names.SPENT_ACTIONS_ROLE},
+    }
+    config_map = await cluster.client.ensure(CONFIG_MAP, {"metadata": meta, "data": {key: action.uid}})
+    spent = config_map.get("data") or {}
+    if spent.get(key) == action.uid:
+        return
+    if key in spent:
+        raise ActionRefused(
+            f"an action called {stored.name} has been applied before, and without spec.target.uid this one "
+            "would reach an object that it was not written for. Remove it from Git, or give it the UID"
+        )
+    if len(spent) >= _MOST:
+        raise ActionRefused("too many actions in this namespace have named no UID; set spec.target.uid")
+    await cluster.client.change(CONFIG_MAP, config_map, {"data": {key: action.uid}})

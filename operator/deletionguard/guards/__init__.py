@@ -1,0 +1,1 @@
+"""What each guard covers, the finalizers that follow from that, and the guard's status."""

@@ -1,0 +1,48 @@
+"""What changes on GKE Autopilot, where no webhook or policy of ours sees a PersistentVolume."""
+
+from collections.abc import Collection
+
+from deletionguard.api.admission import BUILT_IN_TARGETS, autopilot_allows
+from deletionguard.api.guard import GuardSpec
+from deletionguard.api.record import SavedVolume
+from deletionguard.api.resources import Resource
+from deletionguard.cache.objects import PersistentVolume
+from deletionguard.saves.custody import BindingState
+
+
+def why_undefended(kind: Resource, extra_kinds: Collection[tuple[str, str]]) -> str | None:
+    """Why a guard cannot keep its promise for a target of this kind."""
+    if not autopilot_allows(kind):
+        return f"on Autopilot no DELETE of a {kind.kind} can be refused; for a volume, guard its claim"
+    listed = {(target.group, target.plural) for target in BUILT_IN_TARGETS}.union(extra_kinds)
+    if (kind.group, kind.plural) not in listed:
+        return (
+            f"on Autopilot the finalizer of {kind.qualified} can be removed unchecked; "
+            "add this kind to the chart's extraKinds"
+        )
+    return None
+
+
+def guard_warnings(spec: GuardSpec) -> list[str]:
+    only_retains = any(gate.retain_volume for gate in spec.gates) and not any(g.snapshot for g in spec.gates)
+    if not (spec.holds and only_retains):
+        return []
+    return [
+        "Its only save is the parked volume, and on Autopilot nothing refuses a change to a "
+        "PersistentVolume that erases or exposes it. Add a snapshot gate."
+    ]
+
+
+def why_may_be_erased(saved: SavedVolume, where: BindingState, volume: PersistentVolume) -> str | None:
+    """A provisioner erases a parked volume as soon as its policy is Delete, and then deletes it.
+
+    Both can happen before the operator looks, so a missing volume does not prove that its disk is there.
+    """
+    if saved.state != "Parked" or not PersistentVolume(saved.manifest or {}).has_provisioner:
+        return None
+    if where is BindingState.ABSENT:
+        return "its PersistentVolume was deleted"
+    is_unbound = where not in (BindingState.BOUND, BindingState.SAVED_AGAIN)
+    if is_unbound and volume.reclaim_policy != "Retain":
+        return f"its reclaim policy was changed to {volume.reclaim_policy}"
+    return None

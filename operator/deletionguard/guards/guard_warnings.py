@@ -1,0 +1,90 @@
+"""What a guard's owner should know before anything is deleted: what is not saved, and what costs more."""
+
+from collections.abc import Sequence
+
+from deletionguard.api import names
+from deletionguard.api.base import Selection
+from deletionguard.api.guard import GuardSpec
+from deletionguard.api.resources import CLAIM, Obj, may_have_claims
+from deletionguard.api.snapshot_trust import snapshot_trust
+from deletionguard.cache.messages import some
+from deletionguard.cache.state import ClusterState
+from deletionguard.cache.watched import WatchedObject
+from deletionguard.guards.guard_status import GuardProblem
+from deletionguard.guards.snapshot_class import UnfitClass, class_for
+
+
+def preserves(spec: GuardSpec) -> bool:
+    return spec.holds and any(gate.settings.preserving for gate in spec.gates)
+
+
+def storage_warnings(
+    state: ClusterState, spec: GuardSpec, claims: Sequence[WatchedObject], classes: list[Obj]
+) -> list[str]:
+    if not preserves(spec):
+        return []
+    volumes = {claim: volume for claim in claims if (volume := state.graph.volume_of(claim))}
+    drivers = {volume.facts.driver for volume in volumes.values()}
+    keys = {
+        f"{namespace}/{name}"
+        for claim, volume in volumes.items()
+        for namespace, name in volume.facts.secrets
+        if namespace == claim.namespace
+    }
+    warnings = [_untrusted(spec, chosen) for chosen in _classes_in_use(spec, drivers, classes)]
+    if keys and not spec.keep_secrets:
+        warnings.append(
+            f"Its volumes need the Secret {some(sorted(keys))}, which is not saved. If that is a "
+            "key and goes "
+            "with its namespace, the saved data cannot be read. Set keepSecrets: true."
+        )
+    return [warning for warning in warnings if warning]
+
+
+def _classes_in_use(spec: GuardSpec, drivers: set[str | None], classes: list[Obj]) -> list[Obj]:
+    in_use: dict[str, Obj] = {}
+    for class_name in {gate.snapshot.volume_snapshot_class_name for gate in spec.gates if gate.snapshot}:
+        for driver in drivers | {raw["driver"] for raw in classes if raw["metadata"]["name"] == class_name}:
+            try:
+                if chosen := class_for(classes, class_name, driver):
+                    in_use[chosen["metadata"]["name"]] = chosen
+            except UnfitClass:
+                continue  # That refuses the DELETE, with its own words.
+    return [in_use[name] for name in sorted(in_use)]
+
+
+def _untrusted(spec: GuardSpec, snapshot_class: Obj) -> str | None:
+    trust, name = snapshot_trust(snapshot_class), snapshot_class["metadata"]["name"]
+    if trust.trusted:
+        return None
+    return (
+        f"VolumeSnapshotClass {name} is not trusted, because {trust.why}. So a deleted claim's volume stays "
+        f"parked, and is paid for, for all of keepFor ({spec.keep_for}). To stop that, run: kubectl "
+        "deletionguard "
+        f'drill --storage {name}, or annotate the class {names.DIES_WITH_VOLUME}: "false" if you are sure.'
+    )
+
+
+def reaches_no_claim(
+    state: ClusterState,
+    spec: GuardSpec,
+    target: Selection,
+    objects: Sequence[WatchedObject],
+    unfollowed: Sequence[str],
+) -> GuardProblem | None:
+    """`objects` are those that the target selects. `unfollowed` says why an owner's kind cannot be read."""
+    if not preserves(spec) or target.group_kind == CLAIM.group_kind or not may_have_claims(target.group_kind):
+        return None
+    bare = sorted(str(obj.ref) for obj in objects if not obj.deleted_at and not _has_claims(state, obj))
+    if not bare:
+        return None
+    cause = f". A claim may belong to it through a kind that cannot be followed: {'; '.join(unfollowed)}"
+    return GuardProblem(
+        "NoClaimReached",
+        f"{some(bare)} has no claim, so nothing of it is saved" + (cause if unfollowed else ""),
+    )
+
+
+def _has_claims(state: ClusterState, obj: WatchedObject) -> bool:
+    """One that declares claims which do not exist yet has nothing to lose."""
+    return bool(obj.facts.mounts or obj.facts.templates or state.graph.claims_of(obj))

@@ -1,0 +1,111 @@
+"""Reconciles a DeletionAction. Its UID goes into each record that it changes, so it is carried out once."""
+
+from collections.abc import Awaitable, Callable
+from datetime import datetime, timedelta
+
+from deletionguard.api import names
+from deletionguard.api.action import ActionSpec, ActionStatus, ActionType
+from deletionguard.api.resources import ACTION, POLICY_BINDING
+from deletionguard.brake import controller as brake_controller
+from deletionguard.cache.access import ClusterAccess
+from deletionguard.cache.metrics import Metrics
+from deletionguard.cache.objects import ApiObject
+from deletionguard.cache.times import seconds_until
+from deletionguard.cache.work import ActionWork, WorkScheduler
+from deletionguard.deletions import request_actions, used_actions
+from deletionguard.deletions.action import Action, ActionRefused, ActionResult
+from deletionguard.deletions.copies import CopyController
+from deletionguard.restores import vault_actions
+
+_VALID_FOR = timedelta(hours=1)
+_KEPT_FOR = timedelta(days=30)
+
+
+async def _cancel(cluster: ClusterAccess, action: Action) -> ActionResult:
+    return await vault_actions.cancel_restore(cluster, action) or await request_actions.cancel(
+        cluster, action
+    )
+
+
+_HANDLERS: dict[ActionType, Callable[[ClusterAccess, Action], Awaitable[ActionResult]]] = {
+    "Approve": request_actions.approve,
+    "Cancel": _cancel,
+    "Retry": request_actions.retry,
+    "Override": request_actions.override,
+    "Restore": vault_actions.restore,
+    "Purge": vault_actions.purge,
+    "Resume": brake_controller.resume,
+}
+
+
+class ActionController:
+    def __init__(
+        self, cluster: ClusterAccess, scheduler: WorkScheduler, copies: CopyController, metrics: Metrics
+    ) -> None:
+        self._cluster = cluster
+        self._scheduler = scheduler
+        self._copies = copies
+        self._metrics = metrics
+
+    async def reconcile(self, work: ActionWork) -> float | None:
+        client, now = self._cluster.client, self._cluster.clock()
+        raw = await client.get(ACTION, work.namespace, work.name)
+        if raw is None:
+            return None
+        stored = ApiObject(raw)
+        before = ActionStatus.model_validate(stored.status) if stored.status.get("phase") else None
+        if before and before.finished_at:
+            return await self._remove_when_old(stored, before.finished_at + _KEPT_FOR, now)
+
+        result = await self._carry_out(stored, before, now)
+        await self._follow(work, result)
+        status = ActionStatus(
+            phase=result.phase,
+            message=result.message,
+            records=[record.name for record in result.records[:100]],
+            finished_at=None if result.phase == "Running" else now,
+        )
+        if status != before:
+            await client.change(ACTION, raw, {"status": status.dump()}, sub="status")
+        if result.phase == "Succeeded" and stored.spec["type"] == "Override":
+            self._metrics.overrides.labels(work.namespace).inc()
+        if result.phase == "Running":
+            return 5.0 if result.records else 1.0  # A change to one of its records wakes it sooner.
+        return _KEPT_FOR.total_seconds()
+
+    async def _remove_when_old(self, stored: ApiObject, due: datetime, now: datetime) -> float | None:
+        if now < due:
+            return seconds_until(due, now)
+        await self._cluster.client.delete(ACTION, stored.namespace, stored.name, uid=stored.uid)
+        return None
+
+    async def _carry_out(self, stored: ApiObject, before: ActionStatus | None, now: datetime) -> ActionResult:
+        try:
+            action = await self._checked(stored, before.records if before else [], now)
+            if before is None:
+                await used_actions.spend(self._cluster, stored, action)
+            return await _HANDLERS[action.spec.type](self._cluster, action)
+        except ActionRefused as refusal:
+            return ActionResult(f"Not carried out: {refusal}", phase="Failed")
+
+    async def _follow(self, work: ActionWork, result: ActionResult) -> None:
+        is_running = result.phase == "Running"
+        for record in result.records:
+            self._scheduler.actions_following.set(record.name, work, is_running)
+            if not is_running:
+                await self._copies.reconcile(record.name)  # Whoever waits for the action reads the copy next.
+
+    async def _checked(self, stored: ApiObject, reached: list[str], now: datetime) -> Action:
+        spec = ActionSpec.model_validate(stored.spec)
+        if spec.author is None:
+            raise ActionRefused("it has no author")
+        if not reached:
+            policy = await self._cluster.client.get(POLICY_BINDING, None, names.ACTION_POLICY)
+            if not policy or ApiObject(policy).created_at > stored.created_at:
+                raise ActionRefused("it was made while no admission policy checked its author")
+            if now - stored.created_at > _VALID_FOR:
+                raise ActionRefused(
+                    "it was created more than an hour ago; create it again if you still want it"
+                )
+        created = stored.created_at + timedelta(seconds=2)
+        return Action(stored.uid, stored.namespace, created, spec, spec.author, now, reached)

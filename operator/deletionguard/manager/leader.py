@@ -1,0 +1,243 @@
+"""One term of office: the controllers, what only the leader watches, and who does which work."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterable
+
+from deletionguard.api import names
+from deletionguard.api.resources import CLUSTER_GUARD, GUARD, JOB, SNAPSHOT, SNAPSHOT_CONTENT, Obj
+from deletionguard.cache.access import ClusterAccess
+from deletionguard.cache.events import Announcer, Events
+from deletionguard.cache.metrics import Metrics
+from deletionguard.cache.stored_spec import GuardKey
+from deletionguard.cache.view import Listener
+from deletionguard.cache.work import (
+    ActionWork,
+    CopyWork,
+    DeletionWork,
+    FinalizerWork,
+    ForcedPodWork,
+    GuardWork,
+    JobSweep,
+    LostRecord,
+    NewClaimWork,
+    SecretWork,
+    StraySnapshot,
+    StuckCrd,
+    Task,
+    Work,
+    WorkScheduler,
+)
+from deletionguard.deletions.copies import CopyController
+from deletionguard.guards.controller import GuardController
+from deletionguard.guards.finalizer_controller import FinalizerController
+from deletionguard.kube.informer import Cache, key_of
+from deletionguard.manager.actions import ActionController
+from deletionguard.manager.records import DeletionController
+from deletionguard.manager.registration import Registration
+from deletionguard.manager.triggers import Triggers
+from deletionguard.notify.notifier import Notifier
+from deletionguard.restores.due_names import DueNames
+from deletionguard.restores.new_claims import NewClaimController
+from deletionguard.saves import housekeeping, measures
+from deletionguard.saves.forced_pods import ForcedPodController
+from deletionguard.saves.snapshot_jobs import SnapshotJobs
+from deletionguard.secrets.controller import SecretController
+from deletionguard.trail.changes import ChangeController
+from deletionguard.trail.recorder import EditRecorder
+
+_WORKERS = 32
+_RULES_TAKE_AT_MOST = 2.0
+_FIND_DELETED_GUARDS_EVERY = 60.0
+
+
+class Leader:
+    def __init__(self, cluster: ClusterAccess, metrics: Metrics, registration: Registration) -> None:
+        self._cluster = cluster
+        self._metrics = metrics
+        self._registration = registration
+        self._webhooks_are_registered = False
+        self.scheduler = scheduler = WorkScheduler(
+            cluster, self._do, lambda: self._guards.wake_those_protecting()
+        )
+        self._events = Events(cluster)
+        self._notifier = Notifier(cluster, metrics)
+        self._changes = ChangeController(
+            cluster, self._notifier.guard_was_changed, lambda: scheduler.soon(Task.REGISTER_WEBHOOKS)
+        )
+        self._edits = EditRecorder(
+            cluster, self._changes, lambda key: scheduler.soon(GuardWork(key)), self._await_current_rules
+        )
+        self._due_names = DueNames(cluster, scheduler)
+        self._triggers = triggers = Triggers(
+            cluster.state,
+            scheduler,
+            Announcer(self._events, metrics, self._notifier),
+            self._due_names,
+            self._changes,
+        )
+
+        client = cluster.client
+        self._snapshots = Cache(
+            client, SNAPSHOT, triggers.snapshot_or_content_changed, labels=names.RECORD_LABEL
+        )
+        self._contents = Cache(
+            client, SNAPSHOT_CONTENT, triggers.snapshot_or_content_changed, labels=names.RECORD_LABEL
+        )
+        jobs = Cache(client, JOB, triggers.job_changed, labels=f"{names.ROLE_LABEL} in (snapshot,gate)")
+        self._jobs = SnapshotJobs(cluster, jobs, self._snapshots, lambda: scheduler.soon(Task.DISPATCH_JOBS))
+
+        self._copies = CopyController(cluster, scheduler)
+        self._finalizers = FinalizerController(cluster, scheduler, self._events)
+        self._secrets = SecretController(cluster, scheduler, self._finalizers, self._events)
+        self._guards = GuardController(
+            cluster, scheduler, self._finalizers, metrics, self._edits, self._is_settling
+        )
+        self._deletions = DeletionController(
+            cluster, scheduler, self._finalizers, self._jobs, self._due_names
+        )
+        self._new_claims = NewClaimController(
+            cluster, self._finalizers, self._events, metrics, self._notifier
+        )
+        self._forced_pods = ForcedPodController(cluster, scheduler)
+        self._actions = ActionController(cluster, scheduler, self._copies, metrics)
+
+    async def run(self, known: Iterable[Work]) -> None:
+        """`known` is the work on the guards and actions that Kopf has seen so far."""
+        view = self._cluster.view
+        needed = (
+            self._jobs.cache.informer,
+            self._copies.informer,
+            self._forced_pods.stored.informer,
+            self._edits.journals.informer,
+        )
+        for work in known:
+            self.scheduler.soon(work)
+        try:
+            async with asyncio.TaskGroup() as group:
+                for informer in (*needed, self._snapshots.informer, self._contents.informer):
+                    group.create_task(informer.run())
+                group.create_task(self._secrets.watch())
+                while (
+                    view.gap()
+                    or view.outdated_crd()
+                    or view.loading()
+                    or self._secrets.is_loading
+                    or not all(informer.listed.is_set() for informer in needed)
+                ):
+                    await asyncio.sleep(0.02)
+                view.listener = self._triggers
+                self._registration.on_change = lambda: self.scheduler.soon(Task.REGISTER_WEBHOOKS)
+                await self._triggers.everything()
+                group.create_task(self._events.run())
+                group.create_task(self._notifier.run())
+                group.create_task(self._changes.run(self._edits.revisit_journals))
+                group.create_task(self.scheduler.main.run(_WORKERS))
+                await self.scheduler.finalizers.run(_WORKERS)
+        finally:
+            view.listener = Listener()
+            self._registration.on_change = lambda: None
+            self._metrics.clear_leader_gauges()
+
+    def guard_changed(self, key: GuardKey, metadata: Obj) -> None:
+        if self._guards.is_news(key, metadata):
+            self.scheduler.soon(GuardWork(key))
+
+    async def _do(self, work: Work) -> float | None:
+        """Returns the seconds after which the work is due again, if it is."""
+        match work:
+            case FinalizerWork(uid):
+                return await self._finalizers.reconcile(uid)
+            case SecretWork(uid):
+                return await self._secrets.reconcile(uid)
+            case DeletionWork(uid):
+                return await self._deletions.reconcile(uid)
+            case GuardWork(key):
+                self._notifier.look_at_brake(key)
+                return await self._guards.reconcile(key)
+            case ActionWork():
+                return await self._actions.reconcile(work)
+            case NewClaimWork(uid):
+                return await self._new_claims.reconcile(uid)
+            case ForcedPodWork(claim_uid):
+                await self._forced_pods.reconcile(claim_uid)
+            case CopyWork(record):
+                await self._copies.reconcile(record)
+            case JobSweep(namespace, name):
+                return await housekeeping.sweep_job(self._cluster, self._jobs, namespace, name)
+            case LostRecord(name):
+                return await housekeeping.rebuild_record(self._cluster, name)
+            case StraySnapshot(namespace, name):
+                await housekeeping.erase_if_stray(self._cluster, self._snapshots.get(namespace, name))
+            case StuckCrd(name):
+                return housekeeping.report_stuck_crd(self._cluster, self._events, name)
+            case Task():
+                return await self._do_task(work)
+        return None
+
+    async def _do_task(self, task: Task) -> float | None:
+        match task:
+            case Task.DISPATCH_JOBS:
+                return await self._jobs.dispatch()
+            case Task.REGISTER_WEBHOOKS:
+                return await self._register_webhooks()
+            case Task.FIND_DELETED_GUARDS:
+                return await self._find_deleted_guards()
+            case Task.RECONSIDER:
+                self._reconsider()
+            case Task.MEASURE_SAVED:
+                measures.measure_records(self._cluster, self._metrics)
+        return None
+
+    def _rules_are_current(self) -> bool:
+        return self._webhooks_are_registered and not self.scheduler.main.is_queued(Task.REGISTER_WEBHOOKS)
+
+    async def _await_current_rules(self) -> None:
+        self.scheduler.soon(Task.REGISTER_WEBHOOKS)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_RULES_TAKE_AT_MOST):
+                while not self._rules_are_current():
+                    await asyncio.sleep(0.01)
+
+    def _is_settling(self) -> bool:
+        return (
+            len(self.scheduler.finalizers) > 0
+            or not self._rules_are_current()
+            or self._cluster.view.loading()
+        )
+
+    async def _register_webhooks(self) -> float:
+        self._webhooks_are_registered = False
+        due_back = frozenset(self._due_names.wanted)
+        self._due_names.registered &= due_back
+        renew_in = await self._registration.reconcile(self._cluster, due_back)
+        self._due_names.registered = due_back
+        self._webhooks_are_registered = True
+        self._guards.wake_those_protecting()
+        return renew_in
+
+    def _reconsider(self) -> None:
+        state = self._cluster.state
+        self._cluster.kinds.forget()
+        self._guards.forget_readiness()
+        for key in state.stored_specs:
+            self.scheduler.recount_guard(key)
+        for uid, summary in state.summaries.items():
+            if summary.is_open:
+                self.scheduler.soon(DeletionWork(uid))
+        for obj in state.graph.by_uid.values():
+            if obj.marked:
+                self.scheduler.check_finalizers(obj.uid)
+
+    async def _find_deleted_guards(self) -> float:
+        """Kopf reports no deletion that it missed while its watch was broken."""
+        client = self._cluster.client
+        present = {
+            key_of(guard)
+            for kind in (GUARD, CLUSTER_GUARD)
+            for guard in await client.list(kind, metadata_only=True)
+        }
+        for key, stored_spec in self._cluster.state.stored_specs.items():
+            if stored_spec.spec and key not in present:
+                self.scheduler.soon(GuardWork(key))
+        return _FIND_DELETED_GUARDS_EVERY

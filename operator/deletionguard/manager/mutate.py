@@ -1,0 +1,73 @@
+"""Protects an object from its creation and across `replace`."""
+
+from deletionguard.api import names
+from deletionguard.api.resources import CLAIM
+from deletionguard.cache.access import ClusterAccess
+from deletionguard.cache.objects import ApiObject, PersistentVolumeClaim
+from deletionguard.cache.review import Answer, Review
+from deletionguard.databases import webhook as databases_webhook
+from deletionguard.guards import coverage
+from deletionguard.restores import webhook as restores_webhook
+from deletionguard.saves.claims import requested_bytes
+from deletionguard.secrets import webhook as secrets_webhook
+
+_BY_HAND = ("kubectl-patch", "kubectl-edit")
+
+
+async def create(cluster: ClusterAccess, review: Review) -> Answer:
+    """A finalizer of ours on a new object was copied from an old one, and counts for nothing."""
+    raw, answer = review.object or {}, Answer()
+    obj = review.watched(raw)
+    given = list(obj.finalizers)
+    obj.finalizers = tuple(name for name in given if not names.is_ours(name))
+    obj.uid = ""  # Any that it has is the old object's.
+    holds = coverage.holds(cluster.state, obj, cluster.clock())
+    wanted = [*obj.finalizers, *(hold.key.finalizer for hold in holds)]
+    if wanted != given:
+        answer.set("/metadata/finalizers", wanted)
+    databases_webhook.refuse_while_claims_depart(cluster, review, answer)
+    if holds and not answer.refusal:
+        await secrets_webhook.before_owner(cluster, review, obj)
+    if obj.is_a(CLAIM):
+        await restores_webhook.fill(cluster, review, answer)
+    return answer
+
+
+async def update(cluster: ClusterAccess, review: Review) -> Answer:
+    """`replace` drops what its manifest does not have. A removal by hand is left for the policy to judge."""
+    old, new, answer = ApiObject(review.old_object or {}), ApiObject(review.object or {}), Answer()
+    lost = [name for name in old.finalizers if names.is_ours(name) and name not in new.finalizers]
+    if lost and not old.is_terminating and not _is_deliberate(review, old, new):
+        answer.set("/metadata/finalizers", [*new.finalizers, *lost])
+        answer.warnings.append(f"DeletionGuard kept its finalizer {', '.join(lost)}")
+    if review.watched(old.raw).is_a(CLAIM):
+        _keep_source(PersistentVolumeClaim(old.raw), PersistentVolumeClaim(new.raw), answer)
+    return answer
+
+
+def _is_deliberate(review: Review, old: ApiObject, new: ApiObject) -> bool:
+    reason = new.annotations.get(names.OVERRIDE_REASON)
+    has_new_reason = bool(reason) and reason != old.annotations.get(names.OVERRIDE_REASON)
+    return has_new_reason or (review.options or {}).get("fieldManager") in _BY_HAND
+
+
+def _keep_source(old: PersistentVolumeClaim, new: PersistentVolumeClaim, answer: Answer) -> None:
+    """What we gave a claim that we filled from a snapshot is not in its manifest, and cannot be changed.
+
+    If applying the manifest failed, a forcing sync tool would delete the claim.
+    """
+    if not (old.data_source_name or "").startswith(names.RESTORE_PREFIX):
+        return
+    for key in ("dataSource", "dataSourceRef", "storageClassName"):
+        if key in old.spec and new.spec.get(key) != old.spec[key]:
+            answer.set(f"/spec/{key}", old.spec[key])
+    if requested_bytes(new.spec) < requested_bytes(old.spec):
+        answer.set("/spec/resources", old.spec["resources"])
+
+
+async def author(cluster: ClusterAccess, review: Review) -> Answer:
+    """A convenience. It is the policy that refuses an action whose author is not its creator."""
+    answer, spec = Answer(), (review.object or {}).get("spec")
+    if isinstance(spec, dict) and "author" not in spec:
+        answer.set("/spec/author", review.user_info.dump())
+    return answer

@@ -1,0 +1,207 @@
+"""Keeps the certificate Secret and the two webhook configurations.
+
+The operator owns them, not the chart: a chart cannot know the kinds in use, and a certificate that
+it generated would drift for ever under Argo CD. The chart's ClusterRole is their owner, so they go
+with it however it is removed.
+"""
+
+import asyncio
+import base64
+import contextlib
+import hmac
+from collections.abc import Callable, Collection
+from urllib.parse import urlsplit
+
+import structlog
+
+from deletionguard.api import names
+from deletionguard.api.resources import (
+    CLUSTER_ROLE,
+    MUTATING_WEBHOOKS,
+    SECRET,
+    VALIDATING_WEBHOOKS,
+    WHO_AM_I,
+    Obj,
+    Resource,
+)
+from deletionguard.cache.access import ClusterAccess
+from deletionguard.cache.settings import OperatorConfig
+from deletionguard.cache.times import utc_now
+from deletionguard.kube.client import ApiError, Client
+from deletionguard.kube.informer import Cache
+from deletionguard.manager import certificates, rules
+from deletionguard.manager.certificates import Pair, Serving, UnusableCertificate
+from deletionguard.restores.coming_back import ClaimName
+
+log = structlog.get_logger()
+
+
+class Registration:
+    def __init__(self, client: Client, settings: OperatorConfig) -> None:
+        self.serving = Serving(settings.certificate_lifetime)
+        self.on_change: Callable[[], None] = lambda: None
+        self._settings = settings
+        self._host = (
+            urlsplit(settings.webhook_url or "").hostname or f"{names.OPERATOR}.{settings.namespace}.svc"
+        )
+        self._changed = asyncio.Event()
+        self._secret = self._follow(client, SECRET, names.CERTIFICATE_SECRET)
+        self._issued = self._follow(client, SECRET, names.ISSUED_CERTIFICATE_SECRET)
+        self._configurations = [
+            self._follow(client, kind, names.OPERATOR) for kind in (VALIDATING_WEBHOOKS, MUTATING_WEBHOOKS)
+        ]
+        self._caches = [self._secret, *self._configurations]
+        if settings.cert_manager:
+            self._caches.append(self._issued)
+        # By kind: what we sent, and the version that gave.
+        self._applied: dict[str, tuple[list[Obj], str]] = {}
+        self._username = ""
+
+    def _follow(self, client: Client, resource: Resource, name: str) -> Cache:
+        def changed(_: Obj) -> None:
+            self._changed.set()
+            self.on_change()
+
+        return Cache(
+            client, resource, changed, namespace=self._settings.namespace, fields=f"metadata.name={name}"
+        )
+
+    def _pairs(self) -> list[Pair]:
+        return certificates.read(
+            self._secret.get(self._settings.namespace, names.CERTIFICATE_SECRET), self._host, utc_now()
+        )
+
+    def _issued_pair(self) -> Pair:
+        secret = self._issued.get(self._settings.namespace, names.ISSUED_CERTIFICATE_SECRET)
+        try:
+            return certificates.read_issued(secret, self._host, utc_now())
+        except UnusableCertificate as error:
+            raise UnusableCertificate(
+                f"cert-manager's Secret {names.ISSUED_CERTIFICATE_SECRET} cannot be used, because {error}; "
+                f"see: kubectl describe certificate {names.OPERATOR} -n {self._settings.namespace}"
+            ) from None
+
+    def _by_preference(self) -> list[Pair]:
+        """cert-manager's present one comes last, even if an earlier one lives longer."""
+        try:
+            issued = self._issued_pair()
+        except UnusableCertificate:
+            return self._pairs()
+        return sorted(self._pairs(), key=lambda pair: pair == issued)
+
+    def why_no_certificate(self) -> str | None:
+        if self.serving.loaded and self.serving.loaded.expires > utc_now():
+            return None
+        try:
+            if self._settings.cert_manager:
+                self._issued_pair()
+        except UnusableCertificate as error:
+            return str(error)
+        return "it has no trusted certificate yet"
+
+    def knows_token(self, token: str) -> bool:
+        return any(hmac.compare_digest(token.encode(), pair.token.encode()) for pair in self._pairs())
+
+    async def run(self) -> None:
+        """On every replica."""
+        async with asyncio.TaskGroup() as group:
+            for cache in self._caches:
+                group.create_task(cache.informer.run())
+            while True:
+                self._changed.clear()
+                self.serving.choose([pair for pair in self._by_preference() if self._is_trusted(pair)])
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(
+                        min(30, self._settings.certificate_lifetime.total_seconds() / 20)
+                    ):
+                        await self._changed.wait()
+
+    def _is_trusted(self, pair: Pair) -> bool:
+        hooks = [
+            (cache.get("", names.OPERATOR) or {}).get("webhooks") or [{}] for cache in self._configurations
+        ]
+        return all(
+            pair.public in base64.b64decode(webhooks[0].get("clientConfig", {}).get("caBundle", ""))
+            for webhooks in hooks
+        )
+
+    async def reconcile(self, cluster: ClusterAccess, due_back: Collection[ClaimName]) -> float:
+        """On the leader. Returns the seconds until the certificate or the paths' token must change."""
+        for cache in self._caches:
+            await cache.informer.listed.wait()
+        keep_current = self._take_in_issued if self._settings.cert_manager else self._renew
+        pairs = await keep_current(cluster.client)
+        bundle = base64.b64encode(b"".join(pair.public for pair in pairs)).decode()
+        token, due = certificates.path_token(pairs, utc_now())
+
+        def reach(path: str) -> Obj:
+            if url := self._settings.webhook_url:
+                return {"caBundle": bundle, "url": url.rstrip("/") + path}
+            return {
+                "caBundle": bundle,
+                "service": {"namespace": self._settings.namespace, "name": names.OPERATOR, "path": path},
+            }
+
+        if not self._username:
+            self._username = (await cluster.client.create(WHO_AM_I, {}))["status"]["userInfo"]["username"]
+        mutating = rules.mutating(cluster.state, reach, self._username, self._settings.extra_kinds)
+        if self._settings.keep_secrets:
+            mutating += rules.for_secrets(cluster.state, reach(f"/secret/{token}"), self._username)
+        validating = rules.validating(cluster.state, reach, due_back)
+        validating += rules.for_empty_databases(cluster.state, reach(f"/start-empty/{token}"))
+        validating += rules.for_trail(cluster.state, reach, token)
+        for cache, hooks in zip(self._configurations, (validating, mutating), strict=True):
+            allowed = rules.allowed_on_autopilot(hooks) if self._settings.autopilot else hooks
+            await self._apply(cluster.client, cache, allowed)
+        if not self._settings.cert_manager:
+            due = min(due, pairs[-1].expires - self._settings.certificate_lifetime / 3)
+        return (due - utc_now()).total_seconds()
+
+    async def _renew(self, client: Client) -> list[Pair]:
+        pairs, lifetime, now = self._pairs(), self._settings.certificate_lifetime, utc_now()
+        if pairs and pairs[-1].expires - now > lifetime / 3:
+            return pairs
+        return await self._store(client, [*pairs, certificates.issue(self._host, now, lifetime)])
+
+    async def _take_in_issued(self, client: Client) -> list[Pair]:
+        """cert-manager overwrites its Secret, so ours keeps the certificate that replicas still serve."""
+        pairs = self._pairs()
+        try:
+            issued = self._issued_pair()
+        except UnusableCertificate as error:
+            if not pairs:
+                raise ApiError(404, str(error)) from None
+            log.warning("keeping the present certificate", why=str(error))
+            return pairs
+        return pairs if issued in pairs else await self._store(client, [*pairs, issued])
+
+    async def _store(self, client: Client, pairs: list[Pair]) -> list[Pair]:
+        meta = {"namespace": self._settings.namespace, "name": names.CERTIFICATE_SECRET}
+        stored = self._secret.get(*meta.values())
+        secret = stored or {"metadata": {**meta, "ownerReferences": await _owner(client)}}
+        write = client.replace if stored else client.create
+        self._secret.put(await write(SECRET, {**secret, "data": certificates.as_data(pairs)}))
+        return self._pairs()
+
+    async def _apply(self, client: Client, cache: Cache, hooks: list[Obj]) -> None:
+        resource, present = cache.informer.resource, cache.get("", names.OPERATOR)
+        if present and self._applied.get(resource.kind) == (hooks, present["metadata"]["resourceVersion"]):
+            return
+        meta = {"name": names.OPERATOR, "ownerReferences": await _owner(client)}
+        stored = await client.apply(resource, {"metadata": meta, "webhooks": hooks})
+        self._applied[resource.kind] = hooks, stored["metadata"]["resourceVersion"]
+        cache.put(stored)
+
+
+async def _owner(client: Client) -> list[Obj]:
+    role = await client.get(CLUSTER_ROLE, None, names.OPERATOR, metadata_only=True)
+    if role is None:
+        raise ApiError(404, f"ClusterRole {names.OPERATOR} does not exist; is the chart installed?")
+    return [
+        {
+            "apiVersion": CLUSTER_ROLE.api_version,
+            "kind": CLUSTER_ROLE.kind,
+            "name": names.OPERATOR,
+            "uid": role["metadata"]["uid"],
+        }
+    ]

@@ -1,0 +1,281 @@
+"""Which requests the API server sends us.
+
+Only these fail closed: the DELETE of an object with our finalizer, or of an application that would take one
+with
+it, and the CREATE of a claim, or of a database, that is to get saved data.
+"""
+
+import textwrap
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+
+from deletionguard.api import cel, names
+from deletionguard.api.admission import BUILT_IN_TARGETS, FORBIDDEN_ON_AUTOPILOT
+from deletionguard.api.resources import (
+    ACTION,
+    APPLICATION,
+    CLAIM,
+    CLUSTER_GUARD,
+    GUARD,
+    SECRET,
+    VOLUME,
+    Obj,
+    Resource,
+)
+from deletionguard.cache.gitops import ARGO_FINALIZER
+from deletionguard.cache.state import ClusterState
+from deletionguard.cache.watched import CORE_KINDS
+from deletionguard.databases import members as databases_members
+from deletionguard.databases.operators import CLAIMS_FIRST
+from deletionguard.guards.finalizers import deploys_guarded_objects, installed_gitops_kinds
+from deletionguard.restores.coming_back import ClaimName
+
+
+def _has_ours(obj: str) -> str:
+    return f"has({obj}.metadata.finalizers) && {obj}.metadata.finalizers.exists(f, {names.IS_OURS_CEL})"
+
+
+_LOSES_OURS = (
+    f"has(oldObject.metadata.finalizers) && oldObject.metadata.finalizers.exists(f, {names.IS_OURS_CEL}"
+    " && !(has(object.metadata.finalizers) && f in object.metadata.finalizers))"
+)
+_CHANGES_RESTORED_CLAIM = (
+    "request.resource.resource == 'persistentvolumeclaims' && has(oldObject.spec.dataSource)"
+    f" && oldObject.spec.dataSource.name.startsWith('{names.RESTORE_PREFIX}') && object.spec != "
+    "oldObject.spec"
+)
+
+_HARMS_RETAINED_VOLUME = f"{cel.is_saved('oldObject')} && !({cel.VOLUME_STAYS_PARKED})"
+_MAY_REACH_SAVED_DISK = "!has(object.spec.claimRef) || object.spec.persistentVolumeReclaimPolicy != 'Retain'"
+
+_RESTORE_FROM = f"object.metadata.?annotations[?'{names.RESTORE_FROM}'].orValue('').trim()"
+_NAMES_A_SAVE = f"!({_RESTORE_FROM} in ['', 'none'])"
+# A claim that names a volume waits for that volume.
+_WOULD_START_EMPTY = (
+    "object.spec.?volumeName.orValue('') == '' && !has(object.spec.selector)"
+    f" && !object.spec.?dataSource.?name.orValue('').startsWith('{names.RESTORE_PREFIX}')"
+    f" && !object.metadata.?labels[?'{names.VELERO_RESTORE_LABEL}'].hasValue() && {_RESTORE_FROM} != 'none'"
+)
+_HAS_ARGO_FINALIZER = (
+    f"oldObject.metadata.?finalizers.orValue([]).exists(f, f.startsWith('{ARGO_FINALIZER}'))"
+)
+_IS_NOT_SUSPENDED = "oldObject.?spec.?suspend.orValue(false) != true"
+_IS_NOT_RELEASED = f"!oldObject.metadata.?annotations[?'{names.RELEASED}'].hasValue()"
+_BYTES_IN_EXPRESSION = 60_000
+_MOST_NAME_BYTES = 400_000
+
+
+def _rules(operation: str, resources: Iterable[Resource], more: Iterable[tuple[str, str]] = ()) -> list[Obj]:
+    """`more` are kinds that are known only by group and plural."""
+    kinds = sorted({(kind.group, kind.plural) for kind in resources}.union(more))
+    return [
+        {"operations": [operation], "apiGroups": [group], "apiVersions": ["*"], "resources": [plural]}
+        for group, plural in kinds
+    ]
+
+
+def _hook(name: str, client: Obj, rules: list[Obj], *conditions: str, closed: bool = False) -> Obj:
+    return {
+        "name": f"{name}.{names.GROUP}",
+        "clientConfig": client,
+        "rules": rules,
+        "matchConditions": [
+            {"name": f"condition-{index}", "expression": text} for index, text in enumerate(conditions)
+        ],
+        "failurePolicy": "Fail" if closed else "Ignore",
+        "timeoutSeconds": 15 if closed else 5,
+        "sideEffects": "NoneOnDryRun",
+        "admissionReviewVersions": ["v1"],
+    }
+
+
+def _in_use(state: ClusterState) -> list[Resource]:
+    return [kind for stored_spec in state.stored_specs.values() for kind in stored_spec.kinds]
+
+
+def validating(
+    state: ClusterState, client: Callable[[str], Obj], due_back: Collection[ClaimName]
+) -> list[Obj]:
+    # Containers and claims need no target of their own kind to carry a finalizer.
+    parents = [kind for kind in CORE_KINDS.values() if not kind.namespaced or kind == CLAIM]
+    guarded = _rules("DELETE", [*parents, *_in_use(state)])
+    warning = [
+        stored_spec
+        for stored_spec in state.stored_specs.values()
+        if stored_spec.spec and stored_spec.spec.mode == "Warn"
+    ]
+    warned = _rules("DELETE", [kind for stored_spec in warning for kind in (*stored_spec.kinds, CLAIM)])
+    return [
+        _hook("delete", client("/delete"), guarded, _has_ours("oldObject"), closed=True),
+        _hook("warn", client("/warn"), warned),
+        *(
+            _hook(
+                f"filled-{index}",
+                client("/filled"),
+                _rules("CREATE", [CLAIM]),
+                _WOULD_START_EMPTY,
+                names_one,
+                closed=True,
+            )
+            for index, names_one in enumerate(_name_tests(due_back))
+        ),
+        *_database_hooks(state, client("/database"), due_back),
+        *(hook for kind in installed_gitops_kinds(state) for hook in _gitops_hooks(state, client, kind)),
+    ]
+
+
+def _gitops_hooks(state: ClusterState, client: Callable[[str], Obj], kind: Resource) -> list[Obj]:
+    """A deployer carries no finalizer of ours, so those with guarded objects are listed by name.
+
+    The others go to a webhook that fails open, since the list may be a moment behind.
+    """
+    # `argocd app delete` adds the finalizer just before its DELETE.
+    as_if_cascading = (
+        replace(obj, finalizers=(ARGO_FINALIZER,)) for obj in state.graph.of_kind(kind.group_kind)
+    )
+    guarded = [
+        ClaimName(obj.namespace, obj.name) for obj in as_if_cascading if deploys_guarded_objects(state, obj)
+    ]
+    cascades = _HAS_ARGO_FINALIZER if kind == APPLICATION else _IS_NOT_SUSPENDED
+    listed = [
+        f"{cascades} && {_IS_NOT_RELEASED} && {names_one}" for names_one in _name_tests(guarded, "oldObject")
+    ]
+    name, deletion = f"delete-{kind.plural}", _rules("DELETE", [kind])
+    is_not_guarded_itself = f"!({_has_ours('oldObject')})"
+    return [
+        _hook(name, client("/deployer"), deletion, is_not_guarded_itself, *(f"!({test})" for test in listed)),
+        *(
+            _hook(f"{name}-{index}", client("/delete"), deletion, is_not_guarded_itself, test, closed=True)
+            for index, test in enumerate(listed)
+        ),
+    ]
+
+
+def _database_hooks(state: ClusterState, client: Obj, due_back: Collection[ClaimName]) -> list[Obj]:
+    awaiting, hooks = databases_members.awaiting_claims(state, due_back), []
+    for operator in CLAIMS_FIRST.values():
+        own = [database for database in awaiting if database.operator is operator]
+        places = [ClaimName(database.namespace, database.name) for database in own]
+        creation = _rules("CREATE", [operator.resource])
+        for index, names_one in enumerate(_name_tests(places)):
+            hooks.append(
+                _hook(f"{operator.resource.plural}-{index}", client, creation, names_one, closed=True)
+            )
+    return hooks
+
+
+def _name_tests(claims: Collection[ClaimName], obj: str = "object") -> list[str]:
+    """CEL that is true of just these names, in pieces that the API server will parse.
+
+    A configuration must fit into etcd. Past that, every object of their namespaces is matched.
+    """
+    subject, texts = (
+        f"request.namespace + '/' + {obj}.metadata.name",
+        sorted(_quoted(str(claim)) for claim in claims),
+    )
+    if sum(map(len, texts)) > _MOST_NAME_BYTES:
+        subject, texts = "request.namespace", sorted({_quoted(claim.namespace) for claim in claims})
+    pieces = textwrap.wrap(
+        ", ".join(texts), _BYTES_IN_EXPRESSION, break_long_words=False, break_on_hyphens=False
+    )
+    return [f"{subject} in [{piece.rstrip(',')}]" for piece in pieces]
+
+
+def mutating(
+    state: ClusterState, client: Callable[[str], Obj], operator: str, extra_kinds: Iterable[tuple[str, str]]
+) -> list[Obj]:
+    holding = [
+        kind
+        for stored_spec in state.stored_specs.values()
+        if stored_spec.spec and stored_spec.spec.holds
+        for kind in stored_spec.kinds
+    ]
+    adopters = [operator.resource for operator in CLAIMS_FIRST.values()]
+    claims = [CLAIM, *adopters] if state.stored_specs or state.records else []
+    guardable = _rules("CREATE", [*BUILT_IN_TARGETS, *_in_use(state)], extra_kinds)
+    outside_vault = f"!has(request.namespace) || request.namespace != '{names.VAULT}'"
+    not_us = f"request.userInfo.username != {_quoted(operator)}"
+    parents = [kind for kind in CORE_KINDS.values() if not kind.namespaced]
+    return [
+        _hook("copied", client("/create"), guardable, _has_ours("object")),
+        _hook("create", client("/create"), _rules("CREATE", [*holding, *claims]), outside_vault),
+        _hook(
+            "update",
+            client("/update"),
+            _rules("UPDATE", [*_in_use(state), *parents, CLAIM]),
+            not_us,
+            f"({_LOSES_OURS}) || ({_CHANGES_RESTORED_CLAIM})",
+        ),
+        _hook(
+            "restore-from",
+            client("/create"),
+            _rules("CREATE", [CLAIM]),
+            outside_vault,
+            _NAMES_A_SAVE,
+            closed=True,
+        ),
+        _hook("volume", client("/volume"), _rules("UPDATE", [VOLUME]), not_us, _HARMS_RETAINED_VOLUME),
+        _hook("new-volume", client("/volume"), _rules("CREATE", [VOLUME]), _MAY_REACH_SAVED_DISK),
+        _hook("author", client("/author"), _rules("CREATE", [ACTION]), "!object.?spec.?author.hasValue()"),
+    ]
+
+
+def for_secrets(state: ClusterState, client: Obj, operator: str) -> list[Obj]:
+    """They fail open, and must: the error of one that failed closed would show its path."""
+    is_wanted = any(
+        spec.keep_secrets for stored_spec in state.stored_specs.values() for spec in stored_spec.specs
+    )
+    if not is_wanted and not state.secrets.kept:
+        return []
+    not_us = f"request.userInfo.username != {_quoted(operator)}"
+    may_be_kept = (
+        f"request.namespace != '{names.VAULT}' && !(object.?type.orValue('') in"
+        " ['helm.sh/release.v1', 'kubernetes.io/service-account-token'])"
+    )
+    is_pinned = f"'{names.PINNED_KEYS}' in oldObject.metadata.?annotations.orValue({{}})"
+    return [
+        _hook("new-secret", client, _rules("CREATE", [SECRET]), not_us, may_be_kept),
+        _hook("pinned-secret", client, _rules("UPDATE", [SECRET]), not_us, is_pinned),
+    ]
+
+
+def for_empty_databases(state: ClusterState, client: Obj) -> list[Obj]:
+    """It validates, since only then has the resource a UID. It fails open, as those for Secrets must."""
+    creation = _rules("CREATE", [operator.resource for operator in CLAIMS_FIRST.values()])
+    return [_hook("start-empty", client, creation, f"{_RESTORE_FROM} == 'none'")] if state.records else []
+
+
+def for_trail(state: ClusterState, client: Callable[[str], Obj], token: str) -> list[Obj]:
+    """They fail open, so that a guard can be disabled while the operator is down."""
+    writes = [
+        rule for verb in ("CREATE", "UPDATE", "DELETE") for rule in _rules(verb, [GUARD, CLUSTER_GUARD])
+    ]
+    changes_spec = "request.operation != 'UPDATE' || object.spec != oldObject.spec"
+    hooks = [_hook("editor", client(f"/editor/{token}"), writes, changes_spec)]
+    lists = [followed for followed in state.followed.values() if followed.objects]
+    if lists:
+        deletes = _rules("DELETE", [kind for followed in lists for kind in followed.kinds])
+        homes = ", ".join(sorted({_quoted(name) for followed in lists for name in followed.namespaces}))
+        is_there = f"!has(oldObject.metadata.namespace) || oldObject.metadata.namespace in [{homes}]"
+        conditions = [is_there] if len(homes) < _BYTES_IN_EXPRESSION else []
+        hooks.append(_hook("deleter", client(f"/deleter/{token}"), deletes, *conditions))
+    return hooks
+
+
+def allowed_on_autopilot(hooks: list[Obj]) -> list[Obj]:
+    """Without the rules for which Autopilot would refuse them all, and without a hook that has no other."""
+    allowed = []
+    for hook in hooks:
+        kept = [
+            rule
+            for rule in hook["rules"]
+            if (rule["apiGroups"][0], rule["resources"][0]) not in FORBIDDEN_ON_AUTOPILOT
+        ]
+        if kept:
+            allowed.append({**hook, "rules": kept})
+    return allowed
+
+
+def _quoted(text: str) -> str:
+    escaped = (char if char.isalnum() or char in ":-./" else f"\\U{ord(char):08x}" for char in text)
+    return f'"{"".join(escaped)}"'

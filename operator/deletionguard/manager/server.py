@@ -1,0 +1,114 @@
+"""Serves the webhooks. What it cannot read or judge, it does not admit."""
+
+import asyncio
+import ssl
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+import orjson
+import structlog
+from aiohttp import web
+
+from deletionguard.cache.access import ClusterAccess
+from deletionguard.cache.messages import one_line
+from deletionguard.cache.metrics import Metrics
+from deletionguard.cache.records import NotSaved
+from deletionguard.cache.review import Answer, Review
+from deletionguard.databases import webhook as databases_webhook
+from deletionguard.deletions import warn
+from deletionguard.deletions import webhook as deletions_webhook
+from deletionguard.kube.client import ApiError
+from deletionguard.manager import mutate
+from deletionguard.restores import webhook as restores_webhook
+from deletionguard.saves import webhook as saves_webhook
+from deletionguard.secrets import webhook as secrets_webhook
+from deletionguard.trail import webhook as trail_webhook
+
+log = structlog.get_logger()
+LARGEST_REVIEW = 16 * 2**20  # An update carries two objects, and the API server takes 3 MiB each.
+_SECONDS = 12
+_Hook = Callable[[ClusterAccess, Review], Awaitable[Answer]]
+_HOOKS: dict[str, _Hook] = {
+    "delete": deletions_webhook.judge,
+    "deployer": deletions_webhook.judge_unlisted_app,
+    "warn": warn.warn,
+    "create": mutate.create,
+    "update": mutate.update,
+    "filled": restores_webhook.refuse_unless_filled,
+    "database": databases_webhook.hold_for_claims,
+    "volume": saves_webhook.defend,
+    "author": mutate.author,
+    "secret": secrets_webhook.admit,
+    "start-empty": databases_webhook.note_empty_start,
+    "editor": trail_webhook.note_editor,
+    "deleter": trail_webhook.note_deleter,
+}
+_WITH_TOKEN = ("secret", "start-empty", "editor", "deleter")  # At a path that cannot be guessed.
+
+
+def application(
+    cluster: ClusterAccess,
+    metrics: Metrics,
+    incomplete: Callable[[], str | None],
+    knows_token: Callable[[str], bool],
+) -> web.Application:
+    async def serve(request: web.Request) -> web.Response:
+        start, name = time.perf_counter(), request.path.split("/")[1]
+        if name in _WITH_TOKEN and not knows_token(request.match_info.get("token", "")):
+            raise web.HTTPNotFound
+        try:
+            review = Review.model_validate(orjson.loads(await request.read())["request"])
+        except (ValueError, KeyError, TypeError) as error:
+            return web.Response(status=400, text=f"not an AdmissionReview: {one_line(str(error))}")
+        answer = await _answer(cluster, name, review, incomplete())
+        if answer is None:
+            return web.Response(status=503, text="this replica cannot answer")  # Those hooks fail open.
+        if name in ("delete", "deployer") and answer.refusal and not review.dry_run:
+            metrics.refusals.labels(review.namespace, review.kind.kind).inc()
+        metrics.webhook_seconds.labels(name).observe(time.perf_counter() - start)
+        return web.Response(body=answer.encode(review.uid), content_type="application/json")
+
+    app = web.Application(client_max_size=LARGEST_REVIEW)
+    app.add_routes([web.post(f"/{name}", serve) for name in _HOOKS])
+    app.add_routes([web.post(f"/{name}/{{token}}", serve) for name in _WITH_TOKEN])
+    return app
+
+
+async def _answer(cluster: ClusterAccess, name: str, review: Review, why: str | None) -> Answer | None:
+    try:
+        if why is None:
+            async with asyncio.timeout(_SECONDS):
+                return await _HOOKS[name](cluster, review)
+    except TimeoutError:
+        why = f"it took more than {_SECONDS} s"
+    except Exception as error:  # Whatever it was, it must end in a refusal that says so.
+        why = one_line(str(error)) or type(error).__name__
+        expected = isinstance(error, ApiError | NotSaved)
+        log.warning("cannot answer a review", webhook=name, error=why, exc_info=None if expected else error)
+    if name == "filled":
+        return Answer(
+            f"This claim has saved data, and DeletionGuard cannot give it back now: {why}. Try again."
+        )
+    if name == "database":
+        return Answer(
+            f"Its claims have saved data, and DeletionGuard cannot give it back now: {why}. Try again."
+        )
+    if name != "delete":
+        return None
+    return Answer(
+        f"This object is guarded, and DeletionGuard cannot judge its deletion now: {why}. Try again."
+    )
+
+
+@asynccontextmanager
+async def listening(
+    app: web.Application, host: str, port: int, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[None]:
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, host, port, ssl_context=tls, reuse_address=True).start()
+        yield
+    finally:
+        await runner.cleanup()

@@ -1,0 +1,37 @@
+"""The claim names whose save is due back. The API server refuses them while no replica can answer."""
+
+from deletionguard.api.record import Record
+from deletionguard.cache.access import ClusterAccess
+from deletionguard.cache.work import Task, WorkScheduler
+from deletionguard.restores.coming_back import ClaimName, is_due_back
+
+
+class DueNames:
+    def __init__(self, cluster: ClusterAccess, scheduler: WorkScheduler) -> None:
+        self._cluster = cluster
+        self._scheduler = scheduler
+        self.wanted: set[ClaimName] = set()
+        self.registered: frozenset[ClaimName] = frozenset()
+
+    def record_changed(self, record: Record) -> None:
+        state = self._cluster.state
+        for changed in (record, *state.source_records_of(record.spec.target.uid)):
+            for place in claim_names(changed):
+                self._update(place)
+
+    def _update(self, place: ClaimName) -> None:
+        is_due = is_due_back(self._cluster.state, place, self._cluster.clock())
+        if is_due and place not in self.wanted:
+            self.wanted.add(place)
+            self._scheduler.soon(Task.REGISTER_WEBHOOKS, after=0.05)  # A deletion waits for this.
+        elif not is_due and place in self.wanted:
+            self.wanted.remove(place)
+            self._scheduler.later(Task.REGISTER_WEBHOOKS)
+
+    def is_awaited(self, place: ClaimName) -> bool:
+        """Whether the name is due back, and the API server does not know that yet."""
+        return place in self.wanted and place not in self.registered
+
+
+def claim_names(record: Record) -> list[ClaimName]:
+    return [ClaimName(record.spec.target.namespace or "", name) for name in record.claim_names]

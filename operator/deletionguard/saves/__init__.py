@@ -1,0 +1,1 @@
+"""Saves a claim's data, keeps it, and erases it when its time is up."""

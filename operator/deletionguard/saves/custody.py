@@ -1,0 +1,146 @@
+"""Where a saved volume is, and what others may write to it."""
+
+from collections.abc import Container
+from datetime import datetime
+from enum import Enum, auto
+
+from deletionguard.api import names
+from deletionguard.api.record import Record, SavedVolume
+from deletionguard.api.resources import Obj
+from deletionguard.cache.disks import Disk, disks_of
+from deletionguard.cache.objects import ClaimRef, PersistentVolume, PersistentVolumeClaim
+from deletionguard.cache.state import ClusterState
+from deletionguard.saves.expiry import is_due
+
+
+class BindingState(Enum):
+    ABSENT = auto()  # No PersistentVolume of its name stands for its disk.
+    PARKED = auto()  # It names the claim that it was saved from, or ours in the vault.
+    UNCLAIMED = auto()  # It names no claim, so any could bind it.
+    RESERVED = auto()  # Someone has pointed it at a claim that has not bound it.
+    BOUND = auto()  # Another claim has really bound it.
+    LEFT_BY_CLAIM = auto()  # Another claim had it, and has gone.
+    SAVED_AGAIN = auto()  # The record of a later claim has taken it over.
+
+
+def locate(
+    record: Record,
+    saved: SavedVolume,
+    volume: PersistentVolume | None,
+    claim: PersistentVolumeClaim | None,
+    earlier: Container[str | None] = (),
+) -> BindingState:
+    """`claim` has the name that the volume's claimRef gives. `earlier` is from `earlier_saves`."""
+    if volume is None or not is_same_disk(saved, volume):
+        return BindingState.ABSENT
+    if is_saved_again(record, saved, volume) and volume.record_name not in earlier:
+        return BindingState.SAVED_AGAIN
+    ref = volume.claim_ref
+    if ref is None:
+        return BindingState.UNCLAIMED
+    if not names_another_claim(saved, ref):
+        return BindingState.PARKED
+    if not ref.uid:
+        return BindingState.RESERVED
+    if claim is None or claim.uid != ref.uid:
+        return BindingState.LEFT_BY_CLAIM
+    return (
+        BindingState.BOUND if claim.is_bound and claim.volume_name == volume.name else BindingState.RESERVED
+    )
+
+
+def names_another_claim(saved: SavedVolume, ref: ClaimRef) -> bool:
+    return ref.uid != saved.claim.uid and ref.namespace != names.VAULT
+
+
+def is_saved_again(record: Record, saved: SavedVolume, volume: PersistentVolume) -> bool:
+    """Until a record has parked the volume, the marks on it may be those of the save before."""
+    return volume.record_name not in (None, record.name) and saved.state != "Moving"
+
+
+def earlier_saves(state: ClusterState, record: Record) -> set[str]:
+    """The names of the records that had its volume before it. A volume never goes back to one of them."""
+    found, restored = {record.name}, [record]
+    while restored:
+        for source in state.source_records_of(restored.pop().spec.target.uid):
+            if source.name not in found:
+                found.add(source.name)
+                restored.append(source)
+    return found - {record.name}
+
+
+def has_lost_only_its_uid(volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool:
+    """Whether the claim has had this volume, and no other claim has or is promised it.
+
+    `kubectl replace` of a static volume leaves it so.
+    """
+    is_promised_to_no_other = volume.claim_ref in (None, ClaimRef(claim.namespace, claim.name))
+    return claim.has_bound and claim.volume_name == volume.name and is_promised_to_no_other
+
+
+def is_declared_for_another(record: Record, saved: SavedVolume, claim: PersistentVolumeClaim) -> bool:
+    """Whether Git may point the volume back at the saved claim's name, and so release it from this claim."""
+    is_same_name = (claim.namespace, claim.name) == old_claim_ref(record, saved)[:2]
+    return PersistentVolume(saved.manifest or {}).is_declared and not is_same_name
+
+
+def old_claim_ref(record: Record, saved: SavedVolume) -> ClaimRef:
+    """Under this, a volume is Released: the binder gives it to nobody."""
+    return ClaimRef(record.spec.target.namespace or "", saved.claim.name, saved.claim.uid)
+
+
+def saved_disks(saved: SavedVolume) -> tuple[Disk, ...]:
+    return disks_of(saved.manifest["spec"]) if saved.manifest else ()
+
+
+def is_same_disk(saved: SavedVolume, volume: PersistentVolume) -> bool:
+    """A volume that was deleted may have been created again, for the same disk or for another."""
+    return saved.manifest is None or disks_of(volume.spec)[:1] == saved_disks(saved)[:1]
+
+
+def is_on_its_way_out(saved: SavedVolume, volume: PersistentVolume) -> bool:
+    """Of a volume that we have let go: whether it is still as we left it, so that its disk is erased."""
+    return volume.reclaim_policy == "Delete" and volume.claim_uid == saved.claim.uid
+
+
+def sharers(state: ClusterState, saved: SavedVolume, now: datetime) -> list[str]:
+    """The other volumes whose data is on this one's disk, and is still wanted."""
+    found = []
+    for volume in state.graph.volumes_within(saved_disks(saved)):
+        keeper = state.records_by_name.get(volume.kept_for or "")
+        is_spent = (
+            keeper is not None
+            and is_due(keeper, keeper.status.expires_at, now)
+            and not keeper.status.imported
+        )
+        is_wanted = state.graph.claim_of(volume) is not None or not (is_spent or volume.facts.being_erased)
+        if volume.name != saved.name and is_wanted:
+            found.append(volume.name)
+    return sorted(found)
+
+
+def defended(old: PersistentVolume, new: PersistentVolume) -> dict[str, Obj | str]:
+    """What to put back, by JSON pointer, into someone's write to a parked volume.
+
+    Pointing it at another claim is left alone: that is how an administrator hands a volume over.
+    """
+    kept: dict[str, Obj | str] = {}
+    if new.annotations.get(names.OVERRIDE_REASON) not in (
+        None,
+        "",
+        old.annotations.get(names.OVERRIDE_REASON),
+    ):
+        return kept  # It is meant, and the policy checks who means it.
+    if new.reclaim_policy != "Retain":
+        kept["/spec/persistentVolumeReclaimPolicy"] = "Retain"
+    is_being_snapshotted = old.claim_ref is not None and old.claim_ref.namespace == names.VAULT
+    if old.claim_ref and (
+        new.claim_ref is None or (is_being_snapshotted and new.claim_ref[:2] != old.claim_ref[:2])
+    ):
+        kept["/spec/claimRef"] = old.spec["claimRef"]
+    if new.record_name != old.record_name:
+        kept["/metadata/labels"] = {**new.labels, names.RECORD_LABEL: old.record_name}
+    marks = old.annotations[names.SAVED_ANNOTATION]
+    if new.annotations.get(names.SAVED_ANNOTATION) != marks:
+        kept["/metadata/annotations"] = {**new.annotations, names.SAVED_ANNOTATION: marks}
+    return kept

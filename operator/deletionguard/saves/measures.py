@@ -1,0 +1,48 @@
+"""The gauges that sum up the records: what waits, what is saved, and until when."""
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+from deletionguard.cache import messages
+from deletionguard.cache.access import ClusterAccess
+from deletionguard.cache.metrics import Metrics
+from deletionguard.cache.record_summary import RecordSummary
+from deletionguard.saves import evidence
+
+
+def measure_records(cluster: ClusterAccess, metrics: Metrics) -> None:
+    metrics.clear_record_gauges()
+    saves: defaultdict[str, list[RecordSummary]] = defaultdict(list)
+    waits: Counter[tuple[str, str, str]] = Counter()
+    for uid, summary in cluster.state.summaries.items():
+        if summary.holds_data:
+            saves[summary.home].append(summary)
+        if summary.is_open:
+            record = cluster.state.records[uid]
+            namespace = record.spec.target.namespace or ""
+            waits.update((namespace, gate.type, gate.state) for gate in messages.blockers(record))
+    for labels, count in waits.items():
+        metrics.awaited_gates.labels(*labels).set(count)
+    is_trusted = functools.cache(functools.partial(evidence.is_class_trusted, cluster))
+    for namespace, summaries in saves.items():
+        _measure_saves(metrics, namespace, summaries)
+        _measure_unproven(metrics, namespace, summaries, is_trusted)
+
+
+def _measure_saves(metrics: Metrics, namespace: str, saves: list[RecordSummary]) -> None:
+    metrics.saved.labels(namespace).set(sum(save.size_bytes for save in saves))
+    metrics.saved_claims.labels(namespace).set(sum(save.restorable_claims for save in saves))
+    if expiries := [save.last_copy_expires_at for save in saves if save.last_copy_expires_at]:
+        metrics.first_expiry.labels(namespace).set(min(expiries).timestamp())
+        metrics.last_expiry.labels(namespace).set(max(expiries).timestamp())
+
+
+def _measure_unproven(
+    metrics: Metrics, namespace: str, saves: list[RecordSummary], is_trusted: Callable[[str], bool]
+) -> None:
+    """The volumes that would be let go early if only their snapshots' class were trusted."""
+    for volume in filter(None, (save.backing_volume for save in saves)):
+        if not any(map(is_trusted, volume.classes_trusted_then)):
+            labels = namespace, volume.claim, volume.name, volume.snapshot_class
+            metrics.unproven.labels(*labels).set(volume.size_bytes)

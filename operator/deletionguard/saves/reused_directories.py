@@ -1,0 +1,55 @@
+"""Keeps the erasure of a directory apart from a restore into it.
+
+Some classes name a volume's directory after its claim or namespace. A claim that is filled from a snapshot
+then gets the directory of an earlier volume, and the driver's erasure of that one would empty it again.
+"""
+
+from deletionguard.api.record import Record, Restore, SavedVolume
+from deletionguard.cache.disks import Disk
+from deletionguard.cache.state import ClusterState
+from deletionguard.cache.watched import WatchedObject
+from deletionguard.saves.custody import saved_disks
+
+
+def directories_of(saved: SavedVolume) -> list[Disk]:
+    """A directory that is named after its volume is given to no other."""
+    return [disk for disk in saved_disks(saved) if disk.path and saved.name not in disk.path]
+
+
+def erasures_in_the_way(state: ClusterState, record: Record, restore: Restore) -> list[str]:
+    """The volumes that must have gone before the restore's claim is filled."""
+    volumes = state.graph.volumes_within(_destinations(state, record, restore))
+    return sorted(volume.name for volume in volumes if _is_going(state, record, volume))
+
+
+def is_being_restored_into(state: ClusterState, record: Record, saved: SavedVolume) -> bool:
+    """Whether a restore of any record may be about to fill this volume's directory."""
+    directories = directories_of(saved)
+    if not directories:
+        return False
+    others = [other for other in state.records_being_restored() if other.name != record.name]
+    return any(
+        directory.contains(destination)
+        for source in (record, *others)
+        for restore in source.status.restores
+        if restore.active and restore.snapshot and not restore.as_snapshot
+        for destination in _destinations(state, source, restore)
+        for directory in directories
+    )
+
+
+def _destinations(state: ClusterState, record: Record, restore: Restore) -> set[Disk]:
+    """The directories that the saved claims have had, and earlier claims of the new one's name."""
+    places = {(record.spec.target.home, name) for name in record.claim_names}
+    places.add((restore.namespace, restore.name))
+    same_names = [same_name for place in places for same_name in state.records_of_claim(*place)]
+    volumes = [each.status.volume for each in (record, *same_names)]
+    return {directory for volume in volumes if volume for directory in directories_of(volume)}
+
+
+def _is_going(state: ClusterState, record: Record, volume: WatchedObject) -> bool:
+    """The records know of an erasure before the watch of volumes does."""
+    keeper = record if volume.kept_for == record.name else state.records_by_name.get(volume.kept_for or "")
+    saved = keeper.status.volume if keeper else None
+    is_let_go = saved is not None and saved.state in ("Releasing", "Reclaiming") and not saved.kept_because
+    return volume.facts.being_erased or is_let_go

@@ -1,0 +1,164 @@
+"""Keeps the copies of each guarded claim's Secrets current, and erases those that nothing needs."""
+
+from datetime import datetime, timedelta
+
+from deletionguard.api import names
+from deletionguard.api.resources import CLAIM, SECRET, Obj
+from deletionguard.cache.access import ClusterAccess
+from deletionguard.cache.events import Events
+from deletionguard.cache.times import earliest, seconds_until
+from deletionguard.cache.watched import WatchedObject
+from deletionguard.cache.work import WorkScheduler
+from deletionguard.guards import coverage
+from deletionguard.guards.coverage import Hold
+from deletionguard.guards.finalizer_controller import FinalizerController, ObjectTrouble
+from deletionguard.guards.guard_status import GuardProblem
+from deletionguard.kube.client import ApiError
+from deletionguard.kube.informer import Informer, Key, key_of
+from deletionguard.secrets import copies, needs
+from deletionguard.secrets.index import KeptSecret, LiveSecret
+from deletionguard.secrets.mirror import SecretMirror
+
+_WATCH_RESUMES_IN = 10.0
+_RECORD_MAY_COME_IN = timedelta(days=1)  # A lost record is rebuilt, and a backup tool brings things singly.
+
+
+class SecretController:
+    def __init__(
+        self,
+        cluster: ClusterAccess,
+        scheduler: WorkScheduler,
+        finalizers: FinalizerController,
+        events: Events,
+    ) -> None:
+        self._cluster = cluster
+        self._index = cluster.state.secrets
+        self._scheduler = scheduler
+        self._finalizers = finalizers
+        self._events = events
+        self._informer = Informer(
+            cluster.client,
+            SECRET,
+            self._put,
+            self._drop,
+            lambda: set(self._index.live),
+            fields=f"metadata.namespace!={names.VAULT}",
+            metadata_only=True,
+            on_state=self._watch_changed,
+        )
+        is_enabled = cluster.settings.keep_secrets
+        self._index.why_blind = "Secrets are not watched yet" if is_enabled else needs.NOT_ENABLED
+
+    async def watch(self) -> None:
+        if self._cluster.settings.keep_secrets:
+            await self._informer.run()
+
+    @property
+    def is_loading(self) -> bool:
+        has_answer = self._informer.listed.is_set() or self._informer.error is not None
+        return self._cluster.settings.keep_secrets and not has_answer
+
+    def _watch_changed(self) -> None:
+        error = self._informer.error
+        self._index.why_blind = f"cannot watch Secrets: {error}" if error else None
+        for claim in self._cluster.state.graph.of_kind(CLAIM.group_kind):
+            self._scheduler.check_secrets(claim.uid)
+
+    def _put(self, raw: Obj) -> None:
+        self._set_live(key_of(raw), LiveSecret.of(raw))
+
+    def _drop(self, key: Key) -> None:
+        self._set_live(key, None)
+
+    def _set_live(self, key: Key, live: LiveSecret | None) -> None:
+        old = self._index.live.get(key)
+        self._index.set_live(key, live)
+        is_of_interest = any(version and not version.is_filled_by_controller for version in (old, live))
+        if old == live or not is_of_interest or not self._informer.listed.is_set():
+            return
+        for claim in self._cluster.state.graph.of_kind(CLAIM.group_kind, key[0]):
+            self._scheduler.check_secrets(claim.uid)
+            if any(version and version.is_pinned for version in (old, live)):
+                for guard in coverage.carried_guards(claim):
+                    self._scheduler.recount_guard(guard)
+
+    async def reconcile(self, claim_uid: str) -> float | None:
+        state, now = self._cluster.state, self._cluster.clock()
+        claim = state.graph.by_uid.get(claim_uid)
+        holds = coverage.holds(state, claim, now) if claim else []
+        if self._informer.error and self._informer.failing_for() < _WATCH_RESUMES_IN:
+            return 1.0
+        if claim and needs.keeping(holds):
+            await self._mirror(claim, holds, now)
+            return seconds_until(await self._sweep_guarded(claim, holds, now), now)
+        self._report(claim_uid, holds, None)
+        has_unknown_spec = any(hold.spec is None for hold in holds)
+        if has_unknown_spec or (claim and claim.deleted_at):
+            return None
+        return seconds_until(await self._sweep_unguarded(claim_uid, claim is not None, now), now)
+
+    async def _mirror(self, claim: WatchedObject, holds: list[Hold], now: datetime) -> None:
+        if why := self._index.why_blind:
+            is_said_by_guard = not self._cluster.settings.keep_secrets
+            self._report(claim.uid, holds, None if is_said_by_guard else GuardProblem("SecretsNotKept", why))
+            return
+        mirror = SecretMirror(self._cluster, claim, holds, now)
+        try:
+            await mirror.update()
+        except ApiError as error:
+            if not error.is_conflict:
+                problem = GuardProblem("SecretsNotKept", f"claim {claim.name}: {error.message}")
+                self._report(claim.uid, holds, problem)
+            raise
+        finally:
+            for news in mirror.news:
+                self._events.emit(claim.ref, news.reason, news.message, news.occasion)
+        wrong = (news for news in mirror.news if news.reason == "SecretDiffers")
+        self._report(
+            claim.uid, holds, next((GuardProblem(news.reason, news.message) for news in wrong), None)
+        )
+
+    def _report(self, claim_uid: str, holds: list[Hold], problem: GuardProblem | None) -> None:
+        guards = [hold.key for hold in needs.keeping(holds)]
+        trouble = ObjectTrouble(guards, problem, makes_unready=True) if problem else None
+        self._finalizers.set_trouble(f"{claim_uid}/secrets", trouble)
+
+    async def _sweep_guarded(self, claim: WatchedObject, holds: list[Hold], now: datetime) -> datetime | None:
+        """A Secret that the claim's workloads have stopped using is kept for keepFor more."""
+        state = self._cluster.state
+        if claim.deleted_at or self._index.why_blind:
+            return None
+        needed, is_in_use = needs.needed_by(state, claim), needs.is_in_use(state, claim)
+        keep_for = max(self._cluster.settings.keep(hold.spec.keep_for) for hold in holds if hold.spec)
+        due = []
+        for kept in self._index.all_of_claim(claim.uid):
+            if kept.origin.set_aside or (is_in_use and kept.origin.name not in needed):
+                due.append(await self._erase_after(kept, keep_for, now))
+            else:
+                await copies.mark_unneeded(self._cluster, kept, None)
+        return earliest(*due)
+
+    async def _sweep_unguarded(self, claim_uid: str, exists: bool, now: datetime) -> datetime | None:
+        state = self._cluster.state
+        due: list[datetime | None] = []
+        for kept in self._index.all_of_claim(claim_uid):
+            origin = kept.origin
+            is_unreadable = names.record_name(CLAIM.kind, origin.claim, claim_uid) in state.unreadable_records
+            if is_unreadable or needs.is_needed_by_a_save(state, origin, now):
+                await copies.mark_unneeded(self._cluster, kept, None)
+                due.append(now + _RECORD_MAY_COME_IN)  # A workload's record ends without a word to us.
+            elif not exists:
+                due.append(await self._erase_after(kept, _RECORD_MAY_COME_IN, now))
+            elif needs.is_last_of_its_values(state, origin):  # The guard may have gone with its chart.
+                due.append(await self._erase_after(kept, self._cluster.settings.keep(), now))
+            else:
+                await copies.erase(self._cluster, kept)
+        return earliest(*due)
+
+    async def _erase_after(self, kept: KeptSecret, delay: timedelta, now: datetime) -> datetime | None:
+        since = kept.origin.unneeded_since or now
+        if since + delay <= now:
+            await copies.erase(self._cluster, kept)
+            return None
+        await copies.mark_unneeded(self._cluster, kept, since)
+        return since + delay

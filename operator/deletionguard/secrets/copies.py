@@ -1,0 +1,135 @@
+"""Copies of Secrets in the vault: writes, reads and erases them, and gives their values back."""
+
+import contextlib
+from collections.abc import Iterator
+from datetime import datetime
+
+import orjson
+
+from deletionguard.api import names
+from deletionguard.api.resources import SECRET, Obj
+from deletionguard.cache.access import ClusterAccess
+from deletionguard.kube.client import ApiError
+from deletionguard.secrets.index import KeptSecret, SecretOrigin
+from deletionguard.secrets.values import Secret, is_sync_tool, lasting_metadata, put_back_marks
+
+_MANIFEST = f"{names.GROUP}/kept-manifest"  # On a copy: all of the Secret but its values.
+# With an entry, but none for the values, the next server-side apply has nobody to conflict with.
+_OWNING_ONLY_OUR_MARK = {
+    "manager": names.OPERATOR,
+    "operation": "Update",
+    "apiVersion": "v1",
+    "fieldsType": "FieldsV1",
+    "fieldsV1": {"f:metadata": {"f:annotations": {f"f:{names.PUT_BACK}": {}}}},
+}
+
+
+@contextlib.contextmanager
+def _discreetly(what: str) -> Iterator[None]:
+    """Another's webhook or policy may quote the values that it refuses, and our errors end up in logs."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status == 0 or error.lacks_right:
+            raise
+        cause = "a quota is exceeded" if "exceeded quota" in error.message else error.reason or "no reason"
+        message = f"the API server refused to {what} ({error.status}, {cause})"
+        raise ApiError(error.status, message, error.reason) from None
+
+
+async def read_live(cluster: ClusterAccess, namespace: str, name: str) -> Secret | None:
+    raw = await cluster.client.get(SECRET, namespace, name)
+    return Secret(raw) if raw else None
+
+
+async def read_kept(cluster: ClusterAccess, kept: KeptSecret) -> Secret:
+    """The Secret as it was."""
+    raw = await cluster.client.get(SECRET, names.VAULT, kept.name)
+    if raw is None:
+        cluster.view.drop_kept_secret((names.VAULT, kept.name))
+        raise ApiError(409, f"the copy of Secret {kept.origin.name} has just been erased")
+    copy = Secret(raw)
+    return Secret({**orjson.loads(copy.annotations[_MANIFEST]), "data": copy.data})
+
+
+async def keep(cluster: ClusterAccess, origin: SecretOrigin, secret: Secret) -> None:
+    manifest = {"metadata": lasting_metadata(secret), "type": secret.type, "immutable": secret.is_immutable}
+    meta: Obj = {
+        "namespace": names.VAULT,
+        "name": origin.copy_name,
+        "labels": {names.ROLE_LABEL: names.KEPT_SECRET_ROLE},
+        "annotations": {names.KEPT_FROM: _text(origin.dump()), _MANIFEST: _text(manifest)},
+    }
+    if known := cluster.state.secrets.kept.get(origin.copy_name):
+        meta["resourceVersion"] = known.version
+    write = cluster.client.replace if known else cluster.client.create
+    with _discreetly(f"store a copy of Secret {origin.name} in {names.VAULT}"):
+        cluster.view.put_kept_secret(await write(SECRET, {"metadata": meta, "data": secret.data}))
+
+
+async def set_aside(cluster: ClusterAccess, origin: SecretOrigin, secret: Secret) -> str:
+    """Keeps values that are about to be replaced, in case that is a mistake. Returns where."""
+    aside = origin.model_copy(update={"set_aside": True})
+    await keep(cluster, aside, secret)
+    return f"{names.VAULT}/{aside.copy_name}"
+
+
+async def mark_unneeded(cluster: ClusterAccess, kept: KeptSecret, since: datetime | None) -> None:
+    if kept.origin.unneeded_since == since:
+        return
+    origin = kept.origin.model_copy(update={"unneeded_since": since})
+    meta = {"resourceVersion": kept.version, "annotations": {names.KEPT_FROM: _text(origin.dump())}}
+    with _discreetly(f"mark the copy of Secret {origin.name}"):
+        stored = await cluster.client.patch(SECRET, names.VAULT, kept.name, {"metadata": meta})
+    cluster.view.put_kept_secret(stored)
+
+
+async def erase(cluster: ClusterAccess, kept: KeptSecret) -> None:
+    await cluster.client.delete(SECRET, names.VAULT, kept.name, version=kept.version)
+    cluster.view.drop_kept_secret((names.VAULT, kept.name))
+
+
+async def create_again(cluster: ClusterAccess, kept: KeptSecret, namespace: str) -> None:
+    """Pinned, unless an operator owned it: a chart that is installed later would write its own values."""
+    origin, old = kept.origin, await read_kept(cluster, kept)
+    marks = put_back_marks(origin, [] if origin.owners else sorted(old.data))
+    meta = {"namespace": namespace, "name": origin.name, "labels": old.labels}
+    secret = {**old.raw, "metadata": {**meta, "annotations": old.annotations | marks}}
+    with _discreetly(f"create Secret {origin.name}"):
+        await _disown(cluster, await cluster.client.create(SECRET, secret))
+
+
+async def repair(cluster: ClusterAccess, origin: SecretOrigin, old: Secret, live: Secret) -> str:
+    """Gives a Secret with made-up values the kept ones. Returns what its owner must know."""
+    marks = put_back_marks(origin, live.keys_unlike(old) if is_sync_tool(live.data_manager) else [])
+    outcome = await _overwrite(cluster, origin, live, {"metadata": {"annotations": marks}, "data": old.data})
+    return f"Secret {origin.name} had been created again with other values, and {outcome}"
+
+
+async def undo_overwrite(
+    cluster: ClusterAccess, origin: SecretOrigin, old: Secret, live: Secret, keys: list[str]
+) -> str:
+    outcome = await _overwrite(cluster, origin, live, {"data": {key: old.data[key] for key in keys}})
+    return f"Secret {origin.name} had its pinned values changed by a sync tool, and {outcome}"
+
+
+async def _overwrite(cluster: ClusterAccess, origin: SecretOrigin, live: Secret, changes: Obj) -> str:
+    where = await set_aside(cluster, origin, live)
+    with _discreetly(f"change Secret {origin.name}"):
+        await _disown(cluster, await cluster.client.change(SECRET, live.raw, changes))
+    return (
+        "has its old ones back. Restart the pods that have read it since. "
+        f"The other values are in Secret {where}"
+    )
+
+
+async def _disown(cluster: ClusterAccess, raw: Obj) -> None:
+    secret = Secret(raw)
+    entries = secret.metadata.get("managedFields") or ()
+    others = [entry for entry in entries if entry.get("manager") != names.OPERATOR]
+    changes = {"metadata": {"managedFields": [*others, _OWNING_ONLY_OUR_MARK]}}
+    await cluster.client.patch(SECRET, secret.namespace, secret.name, changes, metadata_only=True)
+
+
+def _text(value: Obj) -> str:
+    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS).decode()

@@ -1,0 +1,123 @@
+"""What a replica knows of Secrets: who they are and where their copies lie, but never a value."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from pydantic import Field
+
+from deletionguard.api import names
+from deletionguard.api.base import Model, Time
+from deletionguard.api.resources import Obj
+from deletionguard.api.secret_fillers import filler_of
+from deletionguard.cache.graph import Index
+from deletionguard.cache.objects import ApiObject
+
+Place = tuple[str, str]  # A namespace and a name.
+
+
+class SecretOrigin(Model):
+    """The annotation deletionguard.io/kept-from, on a copy in the vault."""
+
+    namespace: str
+    namespace_uid: str
+    name: str
+    uid: str
+    version: str
+    claim: str
+    claim_uid: str
+    kept_at: Time
+    restore_on_recreate: bool = False
+    users: list[str] = Field(default_factory=list)  # The UIDs of the workloads that used or owned it.
+    owners: list[str] = Field(default_factory=list)  # As `Kind/name`.
+    put_back: str | None = None  # Its annotations deletionguard.io/put-back and /edited.
+    edited: str | None = None
+    unneeded_since: Time | None = None
+    set_aside: bool = False  # Values that were replaced. Only an administrator brings them back.
+
+    @property
+    def copy_name(self) -> str:
+        prefix = "replaced" if self.set_aside else "kept"
+        identity = names.digest(self.claim_uid, self.name, length=16)
+        return f"{prefix}-{names.slug(self.namespace, 40)}-{names.slug(self.name, 40)}-{identity}"
+
+
+class KeptSecret(NamedTuple):
+    """One claim's copy of one Secret."""
+
+    name: str
+    version: str
+    origin: SecretOrigin
+
+
+@dataclass(frozen=True, slots=True)
+class LiveSecret:
+    uid: str
+    version: str
+    owner_uids: tuple[str, ...]
+    is_filled_by_controller: bool
+    is_pinned: bool
+
+    @classmethod
+    def of(cls, raw: Obj) -> Self:
+        secret = ApiObject(raw)
+        return cls(
+            uid=secret.uid,
+            version=secret.metadata["resourceVersion"],
+            owner_uids=tuple(owner["uid"] for owner in secret.metadata.get("ownerReferences") or ()),
+            is_filled_by_controller=filler_of(secret.metadata) is not None,
+            is_pinned=names.PINNED_KEYS in secret.annotations,
+        )
+
+
+class SecretIndex:
+    def __init__(self) -> None:
+        self.kept: dict[str, KeptSecret] = {}  # By the copy's name.
+        self.live: dict[Place, LiveSecret] = {}  # Only the leader follows these.
+        self.why_blind: str | None = "Secrets are not watched yet"
+        self._of_claim: Index[str, str] = Index()
+        self._of_source: Index[Place, str] = Index()
+        self._of_owner: Index[Place, str] = Index()
+        self._owned: Index[Place, str] = Index()
+
+    def set_kept(self, name: str, kept: KeptSecret | None) -> None:
+        if old := self.kept.pop(name, None):
+            self._index_kept(old, False)
+        if kept:
+            self.kept[name] = kept
+            self._index_kept(kept, True)
+
+    def _index_kept(self, kept: KeptSecret, present: bool) -> None:
+        origin = kept.origin
+        self._of_claim.set(origin.claim_uid, kept.name, present)
+        if not origin.set_aside:
+            self._of_source.set((origin.namespace, origin.name), kept.name, present)
+            for owner in origin.owners:
+                self._of_owner.set((origin.namespace, owner), kept.name, present)
+
+    def set_live(self, place: Place, live: LiveSecret | None) -> None:
+        namespace, name = place
+        if old := self.live.pop(place, None):
+            for uid in old.owner_uids:
+                self._owned.set((namespace, uid), name, False)
+        if live:
+            self.live[place] = live
+            for uid in live.owner_uids:
+                self._owned.set((namespace, uid), name, True)
+
+    def all_of_claim(self, uid: str) -> list[KeptSecret]:
+        """Those that were set aside too."""
+        return [self.kept[name] for name in sorted(self._of_claim[uid])]
+
+    def of_claim(self, uid: str) -> dict[str, KeptSecret]:
+        """By the Secret's own name."""
+        return {kept.origin.name: kept for kept in self.all_of_claim(uid) if not kept.origin.set_aside}
+
+    def of_source(self, namespace: str, name: str) -> list[KeptSecret]:
+        return [self.kept[copy] for copy in sorted(self._of_source[namespace, name])]
+
+    def once_owned_by(self, namespace: str, owner: str) -> set[str]:
+        """The names of the kept Secrets whose owner was `Kind/name`."""
+        return {self.kept[copy].origin.name for copy in self._of_owner[namespace, owner]}
+
+    def owned_by(self, namespace: str, uid: str) -> set[str]:
+        return self._owned[namespace, uid]

@@ -1,1 +1,0 @@
-"""The admission webhooks, their registration and their certificate. Every replica serves them."""
