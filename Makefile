@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo recording test test-argocd test-flux test-e2e test-node node-up node-reload node-down lint generate bench faults soak pins
+.PHONY: demo recording test test-quick test-argocd test-flux test-e2e test-node node-up node-reload node-down lint generate bench faults soak pins
 
 .venv/ready: requirements/dev.txt pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -24,6 +24,9 @@ test faults soak: export GOGC ?= 400
 test: .venv/ready
 	$(BIN)/python -m compileall -q operator
 	$(BIN)/pytest -n 3 $(ARGS)
+
+test-quick: .venv/ready
+	$(BIN)/pytest -m 'not cluster' $(ARGS)
 
 # See docs/argocd.md for what it needs. The namespace has no network, so run `make test` once before.
 test-argocd: .venv/ready

@@ -8,10 +8,14 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from deletionguard.api.resources import CLUSTER_GUARD, GUARD
 from deletionguard.sandbox.binaries import DEFAULT_RELEASE, RELEASES
 from deletionguard.sandbox.layout import tail
-from tests.support import Cluster, Kube
+from tests.support import Cluster, Kube, build, wait_for
 from tests.support.cluster import started
+from tests.support.custody import name_of
+from tests.support.steps import grant_kind
+from tests.support.teams import PREVIEW
 
 settings.register_profile("seeded", derandomize=True, deadline=None)
 settings.load_profile("seeded")
@@ -36,6 +40,14 @@ def pytest_configure(config):
     # A shell that starts the tests in the background has them, and what they start, ignore Ctrl-C.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "standin: needs a fault that only the storage stand-in can have")
+    config.addinivalue_line("markers", "cluster: starts a cluster, as its fixtures show; never set by hand")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "new_sandbox" in item.fixturenames:
+            item.add_marker("cluster")
 
 
 def pytest_runtest_setup(item):
@@ -100,3 +112,71 @@ def kube(sandbox) -> Kube:
 def ns(kube) -> str:
     """A new namespace. It is left behind: deleting it would set its guards to work during the next test."""
     return kube.namespace()
+
+
+@pytest.fixture(scope="session")
+def platform(new_sandbox):
+    """A cluster with chart values of its own, in which CRDs may be installed and the operator stopped."""
+    with new_sandbox() as cluster:
+        cluster.install({"exemptNamespaces": {"names": ["preview-*"], "selector": {"matchLabels": PREVIEW}}})
+        yield cluster
+
+
+@pytest.fixture
+def consistent_status(request):
+    """After the test, each guard of its namespace must tell one story."""
+    if "ns" not in request.fixturenames:
+        yield
+        return
+    kube, ns = request.getfixturevalue("kube"), request.getfixturevalue("ns")
+    yield
+
+    def check():
+        for guard in kube.list(GUARD, ns):
+            status = guard["status"]
+            state = {each["type"]: each["status"] for each in status["conditions"]}
+            assert status["observedGeneration"] == guard["metadata"]["generation"]
+            assert set(state) == {"Ready", "Degraded", "Stalled", "TargetsFound"}
+            assert state["Stalled"] == state["Degraded"]
+            assert state["Ready"] == "True" or state["Degraded"] == "True"
+            assert status["pending"] >= len(status["deletions"])
+            assert all(each["message"] for each in (*status["conditions"], *status["deletions"]))
+        return True
+
+    wait_for(check)
+
+
+@pytest.fixture
+def cluster_guard(kube):
+    """Makes cluster guards, and disables them afterwards so that they hold nothing of a later test."""
+    made = []
+
+    def protect(*targets, **options):
+        name = build.unique("guard")
+        made.append(name)
+        return kube.protect(None, *targets, name=name, **options)
+
+    yield protect
+    for name in made:
+        if kube.get(CLUSTER_GUARD, None, name):
+            kube.protected(kube.patch(CLUSTER_GUARD, None, name, {"spec": {"mode": "Disabled"}}), 0)
+            kube.delete(CLUSTER_GUARD, None, name)
+
+
+@pytest.fixture
+def define(kube):
+    """Creates a CRD, and grants the operator its kind as an administrator would."""
+
+    def define(crd, *, granted=True):
+        made = kube.get(crd) or kube.define(crd)  # Another project's kind is shared by several tests.
+        if granted:
+            grant_kind(kube, crd)
+        return made
+
+    return define
+
+
+@pytest.fixture
+def own_class(kube):
+    """A StorageClass of one test's own, so that a volume which it exposes reaches no other test's claim."""
+    return name_of(kube.create(build.storage_class()))

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from tests.scenarios.steps import RETAIN
 from tests.support import build
+from tests.support.steps import RETAIN
 
 _LONGEST_BACKOFF = 300  # Of a provisioner whose driver has refused to erase a volume, as upstream.
 

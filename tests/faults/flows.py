@@ -2,9 +2,8 @@
 
 from deletionguard.api import names
 from deletionguard.api.resources import CLAIM, GUARD, JOB, RECORD, VOLUME
-from tests.scenarios import steps
-from tests.scenarios.steps import RETAIN, SNAPSHOT_ONLY, status_of, succeeded
-from tests.support import build, wait_for
+from tests.support import build, steps, wait_for
+from tests.support.steps import RETAIN, SNAPSHOT_ONLY, status_of, succeeded
 
 
 def _guarded(kube, ns, *gates, **spec):

@@ -8,12 +8,12 @@ import time
 from deletionguard.api import names
 from deletionguard.api.resources import CLAIM, NAMESPACE, RECORD, SECRET, VOLUME
 from deletionguard.cache.objects import ClaimRef, PersistentVolume, PersistentVolumeClaim
-from tests.custody.steps import HOLD
 from tests.faults.flows import clear_out, has_ended, purge_namespace, submit
 from tests.faults.tenant_claims import LABELS, is_guarded
 from tests.faults.tenant_restores import TenantRestores, by_uid
-from tests.scenarios.steps import APPROVAL, succeeded
 from tests.support import build, wait_for
+from tests.support.custody import HOLD
+from tests.support.steps import APPROVAL, succeeded
 
 _STAGE_TIME = 20
 

@@ -11,9 +11,9 @@ from deletionguard.api.resources import CLAIM, RECORD, VOLUME
 from deletionguard.cache.objects import PersistentVolumeClaim
 from deletionguard.cache.times import utc_now
 from deletionguard.kube.client import ApiError
-from tests.custody.steps import HOLD, static_volume
-from tests.scenarios.steps import APPROVAL, delay, is_whole
 from tests.support import build, wait_for
+from tests.support.custody import HOLD, static_volume
+from tests.support.steps import APPROVAL, delay, is_whole
 
 _DECIDING = [[], [], [], [], [], [], [APPROVAL], [delay("1s")]]
 LABELS = {"guarded": "yes"}

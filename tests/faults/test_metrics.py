@@ -5,8 +5,8 @@ from datetime import datetime
 
 from deletionguard.api.storage import to_bytes
 from tests.faults import flows
-from tests.scenarios.steps import RETAIN, delay, guarded_map, snapshot_with, succeeded
 from tests.support import build, wait_for
+from tests.support.steps import RETAIN, delay, guarded_map, snapshot_with, succeeded
 
 
 def test_metrics_tell_what_happened(rig):

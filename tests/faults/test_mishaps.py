@@ -10,7 +10,8 @@ from deletionguard.api.resources import CLAIM, EVENT, RECORD, VOLUME
 from tests.faults import flows
 from tests.faults.proxy import Meddler, Reply
 from tests.faults.tenant_restores import by_uid
-from tests.scenarios.steps import (
+from tests.support import build, wait_for
+from tests.support.steps import (
     APPROVAL,
     RETAIN,
     SNAPSHOT_ONLY,
@@ -19,7 +20,6 @@ from tests.scenarios.steps import (
     status_of,
     succeeded,
 )
-from tests.support import build, wait_for
 from tests.support.waiting import PATIENCE
 
 

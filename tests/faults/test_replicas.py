@@ -18,10 +18,9 @@ from tests.faults import flows
 from tests.faults.proxy import Meddler, Reply
 from tests.faults.reviews import connect, refusal_by
 from tests.faults.rig import leader
-from tests.scenarios import steps
-from tests.scenarios.steps import SNAPSHOT_ONLY, delay, guarded_map, restored, succeeded
-from tests.support import Kube, wait_for
-from tests.teams.steps import ALL_CONFIG_MAPS, brake, config_maps
+from tests.support import Kube, steps, wait_for
+from tests.support.steps import SNAPSHOT_ONLY, delay, guarded_map, restored, succeeded
+from tests.support.teams import ALL_CONFIG_MAPS, brake, config_maps
 
 
 @contextlib.contextmanager

@@ -7,8 +7,8 @@ import pytest
 
 from deletionguard.manager.server import LARGEST_REVIEW
 from tests.faults.reviews import connect, post, review_of
-from tests.scenarios.steps import delay, guarded_map
 from tests.support import build
+from tests.support.steps import delay, guarded_map
 
 HOOKS = ("delete", "warn", "create", "update", "author")
 _ABSENT = object()

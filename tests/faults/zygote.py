@@ -9,10 +9,10 @@ import os
 import signal
 import sys
 
-import deletionguard.controller.main  # noqa: F401
 import kubernetes.aio.client.rest
 import kubernetes.aio.config  # noqa: F401
 
+import deletionguard.manager.main  # noqa: F401
 from deletionguard.cli.main import main
 
 

@@ -13,13 +13,13 @@ import yaml
 from deletionguard.api import names
 from deletionguard.api import resources as r
 from deletionguard.api.base import stamp
-from tests.custody.steps import objection
 from tests.install import argocd, incident, shop
 from tests.install.argocd import Repository, example
-from tests.scenarios.steps import restored
+from tests.notify.receivers import WebReceiver, set_addresses
 from tests.support import build, unique, wait_for
-from tests.teams.receivers import WebReceiver, set_addresses
-from tests.teams.steps import APPROVAL, brake
+from tests.support.custody import objection
+from tests.support.steps import restored
+from tests.support.teams import APPROVAL, brake
 
 BINARY = os.environ.get("DELETIONGUARD_ARGOCD")
 pytestmark = pytest.mark.skipif(not BINARY, reason="DELETIONGUARD_ARGOCD does not name an argocd binary")

@@ -18,11 +18,10 @@ from deletionguard.api import names
 from deletionguard.api import resources as r
 from deletionguard.manager import certificates
 from deletionguard.sandbox.cluster import NAMESPACE, chart
-from tests.custody import steps
-from tests.custody.test_parked_volumes import CLEAR
 from tests.faults.rig import fetch
-from tests.scenarios.steps import RETAIN, guarded_map
-from tests.support import build, wait_for
+from tests.saves.test_parked_volumes import CLEAR
+from tests.support import build, custody, wait_for
+from tests.support.steps import RETAIN, guarded_map
 
 HOST = f"deletionguard.{NAMESPACE}.svc"
 PORTS = {"webhook": 19443, "metrics": 18080, "liveness": 18081}
@@ -134,11 +133,11 @@ def test_a_renewal_is_served_with_no_restart_and_no_failed_request(company, kube
     [after] = company.operator_pods()
     assert after["status"]["containerStatuses"] == before["status"]["containerStatuses"]
     company.restart_api_server()  # It keeps its connections, and must now accept the new certificate.
-    wait_for(lambda: "Locked" in steps.objection(kube.delete, locked, dry_run=True))
+    wait_for(lambda: "Locked" in custody.objection(kube.delete, locked, dry_run=True))
 
 
 def test_no_webhook_or_policy_has_a_rule_that_autopilot_refuses(kube, ns):
-    volume, _ = steps.static_volume(kube, ns)
+    volume, _ = custody.static_volume(kube, ns)
     on_volume = build.guard(None, kube.create(volume), name=ns, gates=[], mode="Locked")
     refused = kube.condition(kube.create(on_volume), "Ready", "False", reason="KindNotDefended")
     assert "guard its claim" in refused["message"]
@@ -162,15 +161,15 @@ def test_no_webhook_or_policy_has_a_rule_that_autopilot_refuses(kube, ns):
 
 @pytest.mark.standin
 def test_a_parked_volume_that_someone_erased_is_not_passed_off_as_the_save(company, kube, ns):
-    erased, exposed = steps.new_disk(kube, ns), steps.new_disk(kube, ns, "exposed")
-    steps.save(kube, erased, build.SNAPSHOT_GATE)
-    steps.says(kube, steps.save(kube, exposed, RETAIN), "Add a snapshot gate")
+    erased, exposed = custody.new_disk(kube, ns), custody.new_disk(kube, ns, "exposed")
+    custody.save(kube, erased, build.SNAPSHOT_GATE)
+    custody.says(kube, custody.save(kube, exposed, RETAIN), "Add a snapshot gate")
     kube.until(*erased.volume, lambda it: it["status"]["phase"] == "Released")
     with company.operator_stopped():
         kube.patch(*erased.volume, {"spec": {"persistentVolumeReclaimPolicy": "Delete"}})
         wait_for(erased.is_erased)
-    steps.says(kube, kube.record(erased.claim), "may have been erased")
-    assert steps.restore(kube, erased.claim) == erased.data
+    custody.says(kube, kube.record(erased.claim), "may have been erased")
+    assert custody.restore(kube, erased.claim) == erased.data
 
     kube.patch(*exposed.volume, CLEAR)
     kube.until(*exposed.volume, lambda it: it["spec"]["claimRef"]["name"] == "exposed")

@@ -5,7 +5,7 @@ import pytest
 from tests.install import flux, shop
 from tests.install.argocd import Repository
 from tests.support import unique
-from tests.teams.steps import APPROVAL
+from tests.support.teams import APPROVAL
 
 pytestmark = pytest.mark.skipif(
     not flux.PROGRAMS, reason="DELETIONGUARD_FLUX does not name Flux's controllers"

@@ -13,11 +13,10 @@ import yaml
 from deletionguard.api.storage import to_bytes
 from deletionguard.sandbox import binaries
 from deletionguard.sandbox.cluster import _port
-from tests.custody import steps
 from tests.faults.rig import fetch
 from tests.install.test_rendering import IMAGE, ROOT, only, render
-from tests.scenarios.steps import APPROVAL, RETAIN, SNAPSHOT_ONLY, guarded_map, snapshot_with, succeeded
-from tests.support import build, wait_for
+from tests.support import build, custody, wait_for
+from tests.support.steps import APPROVAL, RETAIN, SNAPSHOT_ONLY, guarded_map, snapshot_with, succeeded
 
 CHART = ROOT / "charts/deletionguard"
 DASHBOARD = json.loads((CHART / "dashboard.json").read_text())
@@ -100,19 +99,19 @@ def test_the_queries_use_only_metrics_that_the_operator_serves(sandbox):
 
 @pytest.mark.standin
 def test_the_dashboard_and_the_alerts_tell_what_happened(sandbox, kube, ns, prometheus):
-    unproven_class = steps.name_of(kube.create(build.snapshot_class(annotated=False)))
+    unproven_class = custody.name_of(kube.create(build.snapshot_class(annotated=False)))
     unproven, proven, retained = (
-        steps.new_disk(kube, ns, name) for name in ("unproven", "proven", "retained")
+        custody.new_disk(kube, ns, name) for name in ("unproven", "proven", "retained")
     )
-    steps.save(kube, unproven, snapshot_with(unproven_class), keepFor="2d")
-    steps.save(kube, proven, SNAPSHOT_ONLY, keepFor="3d")
-    steps.save(kube, retained, RETAIN, keepFor="1d")
+    custody.save(kube, unproven, snapshot_with(unproven_class), keepFor="2d")
+    custody.save(kube, proven, SNAPSHOT_ONLY, keepFor="3d")
+    custody.save(kube, retained, RETAIN, keepFor="1d")
     waiting, _ = guarded_map(kube, ns, APPROVAL, name="waiting")
     waived, _ = guarded_map(kube, ns, APPROVAL, name="waived")
     for obj in (waiting, waived):
         kube.refusal(obj)
     succeeded(kube.act("Override", waived, reason="a test"))
-    steps.prune(kube, waived)
+    custody.prune(kube, waived)
 
     size, volume = to_bytes(build.SIZE), unproven.volume[2]
     first, last = (
@@ -127,7 +126,7 @@ def test_the_dashboard_and_the_alerts_tell_what_happened(sandbox, kube, ns, prom
     prometheus.shows("Started empty", [(0,)])
     wait_for(lambda: prometheus.raised() - {"DeletionGuardWebhookSlow"} == {"DeletionGuardOverridden"})
 
-    steps.new_disk(kube, ns, "retained")
+    custody.new_disk(kube, ns, "retained")
     kube.create(build.guard(ns, proven.claim, name="broken", gates=[snapshot_with("absent")]))
     counts = {
         "Operator": 1,

@@ -1,4 +1,4 @@
-"""What `import` makes of a file. tests/custody/test_other_clusters.py restores from one."""
+"""What `import` makes of a file. tests/restores/test_other_clusters.py restores from one."""
 
 import json
 from datetime import UTC, datetime, timedelta

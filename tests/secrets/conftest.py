@@ -1,9 +1,6 @@
 import pytest
 
-from tests.scenarios.conftest import cluster_guard, define
 from tests.secrets import steps
-
-__all__ = ["cluster_guard", "define"]
 
 
 @pytest.fixture(scope="module")

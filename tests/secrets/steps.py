@@ -17,8 +17,8 @@ from deletionguard.api.resources import (
     SECRET,
     VOLUME,
 )
-from tests.scenarios.steps import RETAIN
 from tests.support import build, wait_for
+from tests.support.steps import RETAIN
 
 _VALUES = []  # Every value that a test has put into a Secret.
 SHOWN = []  # What commands have printed.

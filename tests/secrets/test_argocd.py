@@ -7,9 +7,9 @@ import pytest
 from deletionguard.api.resources import SECRET
 from tests.install import test_argocd
 from tests.install.argocd import Repository, example
-from tests.scenarios.steps import RETAIN
 from tests.secrets import steps
 from tests.support import build, wait_for
+from tests.support.steps import RETAIN
 
 argo = test_argocd.argo
 pytestmark = pytest.mark.skipif(not test_argocd.BINARY, reason="DELETIONGUARD_ARGOCD names no argocd binary")

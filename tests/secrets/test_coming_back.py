@@ -7,10 +7,10 @@ import pytest
 from deletionguard.api import names
 from deletionguard.api.resources import RECORD, SECRET
 from deletionguard.cache.times import utc_now
-from tests.scenarios.steps import RETAIN, event, restored, succeeded
 from tests.secrets import steps
 from tests.secrets.steps import App, made_up, password, password_in, secret
 from tests.support import build, wait_for
+from tests.support.steps import RETAIN, event, restored, succeeded
 
 pytestmark = pytest.mark.usefixtures("nothing_leaks")
 

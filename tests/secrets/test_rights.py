@@ -10,10 +10,10 @@ import pytest
 from deletionguard.api import names
 from deletionguard.api.resources import MUTATING_WEBHOOKS, NAMESPACE, SECRET
 from deletionguard.kube.client import ApiError
-from tests.scenarios.steps import RETAIN, succeeded
 from tests.secrets import steps
 from tests.secrets.steps import App, made_up, password, password_in, secret
 from tests.support import build, wait_for
+from tests.support.steps import RETAIN, succeeded
 
 pytestmark = pytest.mark.usefixtures("nothing_leaks")
 CLAIMS = {"persistentvolumeclaims": "get create patch"}

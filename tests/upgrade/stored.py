@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from deletionguard.api import names
 from deletionguard.api.resources import SNAPSHOT
 from deletionguard.sandbox.layout import FILE_DRIVER
-from tests.scenarios.steps import RETAIN, is_whole, restored, snapshot_with, succeeded
 from tests.support import build, wait_for
+from tests.support.steps import RETAIN, is_whole, restored, snapshot_with, succeeded
 
 
 def _snapshot_class(kube, **options):

@@ -10,8 +10,8 @@ import pytest
 from deletionguard.api import names
 from deletionguard.api.resources import CONFIG_MAP, CRD, GUARD, RECORD
 from deletionguard.kube.client import ApiError
-from tests.scenarios.steps import APPROVAL, RETAIN, guarded_map, is_whole, ours, restored, succeeded, terms_of
 from tests.support import build, wait_for
+from tests.support.steps import APPROVAL, RETAIN, guarded_map, is_whole, ours, restored, succeeded, terms_of
 
 ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 FUTURE_GATE = {"name": "from-the-future", "quorum": {"sites": 3}}

@@ -1,0 +1,192 @@
+"""What a new claim starts with, and which names fail closed."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from deletionguard.api import names
+from deletionguard.api.record import Act, SavedClaim, SavedSnapshot, SavedVolume
+from deletionguard.api.resources import CLAIM, NAMESPACE, VOLUME
+from deletionguard.cache import expressions
+from deletionguard.cache.objects import PersistentVolume, PersistentVolumeClaim
+from deletionguard.cache.stored_spec import GuardKey
+from deletionguard.manager.rules import _name_tests
+from deletionguard.restores.coming_back import (
+    AsDeclared,
+    AwaitSave,
+    ClaimName,
+    FromSave,
+    Refuse,
+    how_to_start,
+    is_due_back,
+)
+from deletionguard.saves import letting_go, metadata
+from tests.support.values import at, attempt, guard_spec, request, state_of, terms, watched
+
+SPEC = {
+    "storageClassName": "fast",
+    "accessModes": ["ReadWriteOnce"],
+    "resources": {"requests": {"storage": "1Ki"}},
+}
+BIGGER = {"resources": {"requests": {"storage": "2Ki"}}}
+PROD = watched(NAMESPACE, "prod")
+NOW = at(days=10)
+
+
+def save(name="data", day=1, *, copies="volume", phase="Deleted", volume=(), **status):
+    claim = watched(CLAIM, name, uid=f"{name}-{day}")
+    record = request(claim, phase, attempt(at(days=day)))
+    saved = SavedClaim(name=name, uid=claim.uid, spec=SPEC)
+    released_at = at(days=day) if phase == "Deleted" else None
+    update = {
+        "restore_on_recreate": True,
+        "released_at": released_at,
+        "expires_at": at(days=day + 30),
+        **status,
+    }
+    if "volume" in copies:
+        fields = {"state": "Parked", **dict(volume)}
+        update["volume"] = SavedVolume(
+            name="pv", claim=saved, reclaim_policy="Delete", size_bytes=1024, **fields
+        )
+    if "snapshot" in copies:
+        update["snapshots"] = [
+            SavedSnapshot(
+                name="snap", namespace=names.VAULT, claim=saved, final=True, class_name="c", state="Ready"
+            )
+        ]
+    record.status = record.status.model_copy(update=update)
+    return record
+
+
+def start(*things, restore_from=None, spec=(), **metadata):
+    """In words: the UID and the copy that the claim gets, or the kind of answer."""
+    annotations = {names.RESTORE_FROM: restore_from} if restore_from else {}
+    metadata = {"namespace": "prod", "name": "data", "annotations": annotations, **metadata}
+    claim = PersistentVolumeClaim({"metadata": metadata, "spec": SPEC | dict(spec)})
+    answer = how_to_start(state_of(PROD, *things), claim, NOW, guard_asks=False)
+    if isinstance(answer, FromSave):
+        return f"{answer.save.uid} {'snapshot' if answer.restore.snapshot else 'volume'}"
+    return type(answer)
+
+
+LENT = {"state": "Returned", "returned_to": "look-2", "guarded_until": at(days=31)}
+ERASED = {"state": "Gone"}
+PURGE = Act(by=attempt().by, at=at(days=3))
+
+
+@pytest.mark.parametrize(
+    ("things", "claim", "expected"),
+    [
+        ([], {}, AsDeclared),
+        ([save()], {}, "data-1 volume"),
+        ([save(), save(day=2, copies="snapshot")], {}, "data-2 snapshot"),
+        ([save(restore_on_recreate=False)], {}, AsDeclared),
+        ([save(restore_on_recreate=False)], {"restore_from": "data"}, "data-1 volume"),
+        ([save(), save(day=2, copies="", phase="Saving")], {}, Refuse),
+        ([save(), save(day=2, not_due_back="asked")], {}, AsDeclared),
+        ([save(), save(day=2, copies="", not_due_back="asked")], {}, AsDeclared),
+        ([save(), save(day=2, volume=ERASED)], {}, AsDeclared),
+        ([save(), save(day=2, purged=PURGE)], {}, AsDeclared),
+        ([save(purged=PURGE), save(day=2)], {}, "data-2 volume"),
+        ([save(), save(day=2, copies="")], {}, "data-1 volume"),  # That claim never had a volume.
+        ([save("old"), save("old", day=2, volume=ERASED)], {"restore_from": "old"}, AwaitSave),
+        ([save()], {"spec": BIGGER}, Refuse),
+        ([save(copies="volume snapshot")], {"spec": BIGGER}, "data-1 snapshot"),
+        ([save()], {"spec": {"volumeName": "another"}}, AsDeclared),
+        ([save()], {"spec": {"selector": {"matchLabels": {"a": "b"}}}}, AsDeclared),
+        ([save()], {"labels": {names.VELERO_RESTORE_LABEL: "nightly"}}, AsDeclared),
+        ([save()], {"restore_from": " none\n"}, AsDeclared),
+        ([save()], {"restore_from": "None"}, Refuse),
+        ([], {"restore_from": "old"}, AwaitSave),
+        ([save("old")], {"restore_from": "old"}, "old-1 volume"),
+        ([save("old"), watched(CLAIM, "old")], {"restore_from": "old"}, AwaitSave),
+        ([save("old"), save(day=2)], {"restore_from": "old"}, "data-2 volume"),
+        ([save("old", day=3), save(day=2)], {"restore_from": "old"}, "old-3 volume"),
+        ([save("old")], {"restore_from": "old", "spec": {"volumeName": "another"}}, Refuse),
+        ([save()], {"namespace": "test", "restore_from": "prod/data"}, AwaitSave),
+        ([save(restore_into=["test"])], {"namespace": "test", "restore_from": "prod/data"}, "data-1 volume"),
+        ([save(volume=LENT)], {}, AwaitSave),
+        ([save(volume=LENT), save("look", day=2)], {}, "look-2 volume"),
+        ([save(volume=LENT | {"state": "Parked"}), save("look", day=2)], {}, "look-2 volume"),
+    ],
+)
+def test_what_a_new_claim_starts_with(things, claim, expected):
+    assert start(*things, **claim) == expected
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "trusted", "expected"),
+    [
+        ("a", "a", True, "data-1 volume"),
+        ("a", "a", False, AsDeclared),
+        ("b", "a", True, AsDeclared),
+        ("a", "b", True, AsDeclared),
+    ],
+)
+def test_a_new_namespace_inherits_only_if_a_cluster_guard_trusts_both(old, new, trusted, expected):
+    record = save()
+    record.spec.namespace_labels = {"team": old}
+    spec = guard_spec(trustNamespaceName=trusted, namespaceSelector={"matchLabels": {"team": "a"}})
+    again = watched(NAMESPACE, "prod", uid="another", labels={"team": new})
+    assert start(record, again, terms(spec, GuardKey("", "all"))) == expected
+
+
+@pytest.mark.parametrize(
+    ("record", "is_due"),
+    [
+        (save(), True),
+        (save(copies="", phase="Saving"), True),
+        (save(volume=LENT), True),
+        (save(restore_on_recreate=False), False),
+        (save(not_due_back="asked"), False),
+        (save(volume={"state": "Gone"}), False),
+    ],
+)
+def test_which_names_fail_closed(record, is_due):
+    assert is_due_back(state_of(record), ClaimName("prod", "data"), NOW) == is_due
+
+
+def matches(tests, namespace, name):
+    data = {"target": {"metadata": {"name": name}}, "request": {"namespace": namespace}}
+    return any(
+        expressions.evaluate("when", test.replace("object.metadata.name in", "target.metadata.name in"), data)
+        for test in tests
+    )
+
+
+@given(
+    st.sets(st.text("ab.-'\" ,\\", min_size=1, max_size=4), max_size=5),
+    st.text("ab.-", min_size=1, max_size=4),
+)
+def test_the_api_server_is_told_exactly_those_names(due, other):
+    tests = _name_tests([ClaimName("prod", name) for name in due])
+    assert all(matches(tests, "prod", name) and not matches(tests, "test", name) for name in due)
+    assert matches(tests, "prod", other) == (other in due)
+
+
+def test_many_names_are_split_and_too_many_become_their_namespaces():
+    def due(count):
+        return [ClaimName("prod", f"{index}-{'x' * 200}") for index in range(count)]
+
+    tests = _name_tests(due(1000))
+    assert len(tests) > 1
+    assert max(map(len, tests)) < 100_000  # The API server parses no longer expression.
+    assert matches(tests, "prod", due(1000)[-1].name)
+    assert not matches(tests, "prod", "other")
+    assert _name_tests(due(3000)) == ['request.namespace in ["prod"]']
+
+
+def test_a_volume_that_was_replaced_from_its_manifest_is_still_its_claims():
+    volume = watched(VOLUME, "pv", spec={"claimRef": {"namespace": "prod", "name": "data"}})
+    for phase, is_linked in (("Bound", True), ("Pending", False)):
+        claim = watched(CLAIM, "data", spec={"volumeName": "pv"}, status={"phase": phase})
+        graph = state_of(volume, claim).graph
+        assert (graph.volume_of(claim) is volume, graph.claim_of(volume) is claim) == (is_linked, is_linked)
+
+
+def test_a_save_leads_to_the_later_one_that_has_parked_its_volume_though_it_had_forgotten_the_loan():
+    lender, later = save(), save("look", day=2)
+    volume = PersistentVolume({"metadata": metadata.marks(later, later.status.volume)})
+    letting_go.note_handed_over(lender, lender.status.volume, volume)
+    assert start(lender, later) == "look-2 volume"
