@@ -5,14 +5,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from deletionguard.api import formats, names
-from deletionguard.api.record import Record, SavedClaim, SavedVolume
+from deletionguard.api import names
+from deletionguard.api.record import Record
+from deletionguard.api.resources import CRD, RECORD
 from deletionguard.cache.stored_spec import StoredSpec
 from deletionguard.saves import metadata
-from tests.support.values import guard_spec, held_claim, request, terms
+from tests.support.values import cluster_without_api, watched
 
 
 @pytest.fixture(params=sorted(Path(__file__).with_name("formats").glob("*.json")), ids=lambda file: file.stem)
@@ -57,28 +56,16 @@ def test_the_storage_alone_gives_back_what_was_saved(stored):
     )
 
 
-def test_only_a_later_field_that_is_used_raises_the_format_at_any_depth():
-    record = request(held_claim())
-    claim = SavedClaim(name="data", uid="1", spec={})
-    record.status.volume = SavedVolume(name="pv", claim=claim, state="Parked", reclaim_policy="Delete")
-    record.status.awaited_pods = []
-    assert formats.format_of(record) == 1
-    record.status.volume.unconfirmed_unmount = "a pod was deleted by force"
-    assert formats.format_of(record) == formats.format_of([1, record]) == 2
+def test_every_field_that_was_stored_is_still_known(stored):
+    """An unknown field is kept, so it would pass the tests above, but nothing acts on it."""
+    assert Record.parse(stored["record"]).unknown_fields() == []
+    assert StoredSpec.from_config_map(stored["terms"]).unknown_fields() == []
 
 
-def test_what_the_first_release_stored_stays_writable_by_it():
-    first = json.loads(min(Path(__file__).with_name("formats").glob("*.json")).read_text())
-    assert formats.format_of([Record.parse(first["record"]), StoredSpec.from_config_map(first["terms"])]) == 1
-    assert formats.format_annotation(1) == {}
-
-
-@given(st.integers(1, 999))
-def test_a_stated_format_reads_back_and_terms_never_lower_it(number):
-    assert formats.stated_format({"annotations": formats.format_annotation(number)}) == number
-    assert formats.stated_format(terms(guard_spec()).to_config_map(number)["metadata"]) == number
-
-
-@pytest.mark.parametrize("stated", ["", "two", "-2", "2.0", "\u00b2"])
-def test_an_annotation_that_is_no_number_means_the_first_format(stated):
-    assert formats.stated_format({"annotations": {names.FORMAT: stated}}) == 1
+@pytest.mark.parametrize(
+    ("label", "is_outdated"), [(None, True), ("1", True), (str(names.CURRENT_FORMAT), False), ("99", False)]
+)
+def test_a_replica_waits_for_crds_that_have_all_its_fields(label, is_outdated):
+    crd = watched(CRD, RECORD.qualified, namespace="", labels={names.FORMAT: label} if label else {})
+    why = cluster_without_api(crd).view.outdated_crd()
+    assert ("upgrade the chart deletionguard-crds" in (why or "")) == is_outdated

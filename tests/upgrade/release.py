@@ -1,6 +1,7 @@
-"""The earlier release, taken from Git and run in a sandbox beside the present one."""
+"""An earlier release, taken from Git and installed in a sandbox, and the documented upgrade from it."""
 
 import io
+import re
 import shlex
 import subprocess
 import sys
@@ -13,16 +14,15 @@ import pytest
 from deletionguard.sandbox.cluster import NAMESPACE
 
 ROOT = Path(__file__).parents[2]
-COMMIT = "ac28e96"
 REPOSITORY = "sandbox.invalid/deletionguard"
 
 
-def extract(directory):
-    command = ["git", "archive", COMMIT, "operator", "charts", "pyproject.toml"]
+def extract(commit, directory):
+    command = ["git", "archive", commit, "operator", "charts", "pyproject.toml"]
     archive = subprocess.run(command, cwd=ROOT, capture_output=True)
     if archive.returncode:
         pytest.fail(
-            f"The upgrade test runs commit {COMMIT}, which this checkout lacks. In a shallow clone, "
+            f"The upgrade test runs commit {commit}, which this checkout lacks. In a shallow clone, "
             f"run `git fetch --unshallow`. Git said: {archive.stderr.decode().strip()}",
             pytrace=False,
         )
@@ -32,9 +32,9 @@ def extract(directory):
     return directory
 
 
-def load_image(cluster, tree):
-    """Makes the image tagged COMMIT run the programs of that tree, on this environment's libraries."""
-    programs = cluster.image_programs(f"{REPOSITORY}:{COMMIT}")
+def load_image(cluster, commit, tree):
+    """Makes the image with that tag run the programs of that tree, on this environment's libraries."""
+    programs = cluster.image_programs(f"{REPOSITORY}:{commit}")
     programs.mkdir(parents=True)
     source = str(tree / "operator")
     scripts = tomllib.loads((tree / "pyproject.toml").read_text())["project"]["scripts"]
@@ -46,12 +46,35 @@ def load_image(cluster, tree):
         (programs / name).chmod(0o755)
 
 
-def install(cluster, tree):
-    load_image(cluster, tree)
+def install(cluster, commit, tree):
+    load_image(cluster, commit, tree)
     helm, charts = cluster.kube.helm, tree / "charts"
     helm(
         "install", "deletionguard-crds", charts / "deletionguard-crds", "-n", NAMESPACE, "--create-namespace"
     )
-    values = f"image.repository={REPOSITORY},image.tag={COMMIT},replicas=1"
+    values = f"image.repository={REPOSITORY},image.tag={commit},replicas=1"
     helm("install", "deletionguard", charts / "deletionguard", "-n", NAMESPACE, "--set", values)
     cluster.await_operator(1)
+
+
+def _commands(page, heading):
+    """The commands that a page gives under that heading."""
+    section = (ROOT / page).read_text().partition(heading)[2].partition("\n#")[0]
+    assert section, f"{page} has no heading {heading}"
+    return re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
+
+
+def upgrade(cluster, commit):
+    """Does what the changelog and the manual say."""
+    steps = [
+        *_commands("CHANGELOG.md", f"### Upgrading from `{commit}`"),
+        _commands("docs/install.md", "## Upgrading")[0],
+    ]
+    environment = {**cluster.environment(), "TAG": "new"}
+    done = subprocess.run(
+        ["sh", "-ec", "".join(steps)], cwd=ROOT, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    cluster.await_operator(1)
+    [pod] = cluster.operator_pods()
+    assert pod["spec"]["containers"][0]["image"].endswith(":new")

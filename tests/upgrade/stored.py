@@ -141,30 +141,38 @@ def lingering_object(kube, ns):
     return check
 
 
-class ForcedDeletion:
-    """State that only the present release knows: a volume that is kept because its pod may still write."""
+def forced_deletion(kube, ns):
+    """The volume is kept because its pod may still write. The record has a field of format 2 for that."""
+    unattached = kube.create(build.storage_class(driver=FILE_DRIVER))["metadata"]["name"]
+    claim, data = kube.filled_claim(ns, storageClassName=unattached)
+    handle = kube.handle(claim)
+    pod = kube.ready(kube.create(build.pod(ns, claims=["data"])))
+    kube.protect(ns, claim, gates=[snapshot_with(_snapshot_class(kube, driver=FILE_DRIVER))])
+    kube.delete(claim)
+    kube.record(claim, "Saving")
+    kube.delete(pod, grace=0)
+    kube.gone(claim)
+    doubt = kube.record(claim, "Deleted")["status"]["volume"]["unconfirmedUnmount"]
 
-    def __init__(self, kube):
-        self.kube, ns = kube, kube.namespace()
-        unattached = kube.create(build.storage_class(driver=FILE_DRIVER))["metadata"]["name"]
-        self.claim, self.data = kube.filled_claim(ns, storageClassName=unattached)
-        self.handle = kube.handle(self.claim)
-        pod = kube.ready(kube.create(build.pod(ns, claims=["data"])))
-        kube.protect(ns, self.claim, gates=[snapshot_with(_snapshot_class(kube, driver=FILE_DRIVER))])
-        kube.delete(self.claim)
-        kube.record(self.claim, "Saving")
-        kube.delete(pod, grace=0)
-        kube.gone(self.claim)
-        self.doubt = kube.record(self.claim, "Deleted")["status"]["volume"]["unconfirmedUnmount"]
+    def check():
+        succeeded(kube.act("Restore", claim, restore={"asSnapshot": True}))  # This writes the record.
+        assert kube.record(claim)["status"]["volume"].get("unconfirmedUnmount") == doubt
+        assert restored(kube, claim) == data
+        assert kube.handle(ns, "data") == handle
 
-    def have_its_record_written(self):
-        self.action = self.kube.act("Restore", self.claim, restore={"asSnapshot": True}, wait=False)
+    return check
 
-    def check(self):
-        succeeded(self.kube.ended(self.action))
-        assert self.kube.record(self.claim)["status"]["volume"].get("unconfirmedUnmount") == self.doubt
-        assert restored(self.kube, self.claim) == self.data
-        assert self.kube.handle(self.claim["metadata"]["namespace"], "data") == self.handle
+
+def edited_guard(kube, ns):
+    """Its stored spec has a field of format 2, and is written again after the upgrade."""
+    settings = kube.create(build.config_map(ns))
+    guard = kube.protect(ns, settings, gates=[], restoreInto=["elsewhere"])
+
+    def check():
+        kube.patch(guard, {"spec": {"mode": "Disabled"}})
+        kube.until(settings, lambda it: "finalizers" not in it["metadata"])
+
+    return check
 
 
 KINDS = (
@@ -176,9 +184,10 @@ KINDS = (
     deletion_waiting_for_its_snapshot,
     lingering_object,
 )
+KINDS_OF_FORMAT_2 = (forced_deletion, edited_guard)
 
 
-def _together(tasks, stage):
+def together(tasks, stage):
     """Runs named functions at once. A failure names the stage and each one that failed."""
     with ThreadPoolExecutor(len(tasks)) as pool:
         futures = {name: pool.submit(task) for name, task in tasks.items()}
@@ -188,16 +197,11 @@ def _together(tasks, stage):
     return {name: future.result() for name, future in futures.items()}
 
 
-def store(kube, sets):
-    """That many sets of one of each kind. Returns each set's checks, by name."""
+def store(kube, stored_format):
+    """Stores one of each kind that this format has. Returns their checks, by name."""
 
     def task(kind):
         return lambda: kind(kube, kube.namespace())
 
-    tasks = {f"{kind.__name__} {index}": task(kind) for index in range(sets) for kind in KINDS}
-    checks = list(_together(tasks, "storing").items())
-    return [dict(checks[start : start + len(KINDS)]) for start in range(0, len(checks), len(KINDS))]
-
-
-def check(checks, stage):
-    _together(checks, stage)
+    kinds = KINDS + (KINDS_OF_FORMAT_2 if stored_format >= 2 else ())
+    return together({kind.__name__: task(kind) for kind in kinds}, "storing")

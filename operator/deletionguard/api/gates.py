@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 from functools import cached_property
-from typing import Annotated, ClassVar, get_args
+from typing import ClassVar, get_args
 
 import orjson
 from pydantic import ConfigDict, Field
@@ -22,7 +22,6 @@ from deletionguard.api.base import (
     rules,
 )
 from deletionguard.api.duration import parse as parse_duration
-from deletionguard.api.formats import Since
 from deletionguard.api.names import digest
 from deletionguard.api.resources import CLAIM, CRD, NAMESPACE, VOLUME, GroupKind, may_have_claims
 
@@ -189,8 +188,8 @@ class GateTypes(Model):
     approval: ApprovalGate | None = None
     delay: DelayGate | None = None
     unused: UnusedGate | None = None
-    retired: Annotated[RetiredGate | None, Since(2)] = None
-    brake: Annotated[BrakeGate | None, Since(2)] = None
+    retired: RetiredGate | None = None
+    brake: BrakeGate | None = None
 
 
 _TYPES = {field: str(info.alias) for field, info in GateTypes.model_fields.items()}

@@ -1,6 +1,6 @@
 """DeletionGuard and ClusterDeletionGuard."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import ConfigDict, Field
 
@@ -19,7 +19,6 @@ from deletionguard.api.base import (
     rule,
     rules,
 )
-from deletionguard.api.formats import Since
 from deletionguard.api.gates import Gate
 from deletionguard.api.record import Ref
 from deletionguard.api.resources import group_of
@@ -55,7 +54,7 @@ class _CommonSpec(Model):
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]},
     )
     """What must happen first. Deciding gates run in order, before the preserving ones."""
-    retire: Annotated[list[Retirement] | None, Since(2)] = Field(None, max_length=200)
+    retire: list[Retirement] | None = Field(None, max_length=200)
     """The objects for which a `retired` gate passes."""
     mode: Mode = "Enforce"
     """Locked refuses always. Warn warns and records but holds nothing. Disabled lets go now."""
@@ -67,18 +66,18 @@ class _CommonSpec(Model):
     """How long what was saved is kept, up to the installation's maxKeepFor."""
     linger_for: Duration = "24h"
     """How long an object that has left the guard stays guarded."""
-    keep_secrets: Annotated[bool, Since(2)] = False
+    keep_secrets: bool = False
     """Whether the Secrets that a guarded claim needs are saved with it, and come back with it."""
     keep_jobs: Literal["Failed", "Always", "Never"] = "Failed"
     """Which finished Jobs stay for diagnosis."""
     restore_on_recreate: bool = False
     """Whether a claim created under a saved claim's name starts with the saved data."""
-    restore_when: Annotated[Expression | None, Since(2)] = None
+    restore_when: Expression | None = None
     """CEL over the deletion's `target` and `request`.
 
     If it is false, the claim is saved but does not come back by itself.
     """
-    restore_into: Annotated[list[DnsLabel] | None, Since(2)] = Field(None, max_length=100)
+    restore_into: list[DnsLabel] | None = Field(None, max_length=100)
     """Other namespaces whose claims may take this guard's saves, by the annotation restore-from."""
 
     @property
@@ -109,7 +108,7 @@ class GuardSpec(_CommonSpec):
 
     namespace_selector: Selector | None = None
     """The namespaces whose objects are guarded, and which Namespaces. Without it, all."""
-    trust_namespace_name: Annotated[bool | None, Since(2)] = None
+    trust_namespace_name: bool | None = None
     """Whether a namespace that it selects, if deleted and created again, inherits its namesake's saves."""
 
 

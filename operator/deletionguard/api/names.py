@@ -53,8 +53,12 @@ DELETES_ROLE = "admitted-deletes"
 TRIAL_ROLE = "notification-test"
 RECORD_LABEL = "deletionguard.io/record"
 SAVED_ANNOTATION = "deletionguard.io/saved"
-# An annotation on records and terms, and a label on our CRDs. See api/formats.py.
+# A label on our CRDs. Raise the number when a CRD gains a field: a replica waits for CRDs that have it.
 FORMAT = "deletionguard.io/format"
+CURRENT_FORMAT = 2
+# The annotations of every record and stored guard spec. An upgrade that does not prune leaves the policy
+# deletionguard-formats of an earlier chart behind, and that refuses a write which drops them.
+FORMAT_ANNOTATIONS = {FORMAT: "2"}
 DRILL_PREFIX = "deletionguard-drill-"
 FULL_DRILL_PREFIX = "deletionguard-fulldrill-"
 RESTORE_PREFIX = "deletionguard-restore-"

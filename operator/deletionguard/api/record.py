@@ -1,12 +1,11 @@
 """DeletionRecord: one object's deletion, from the request to the expiry of what was saved."""
 
 from datetime import datetime
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field
 
 from deletionguard.api.base import Free, Model, Person, Time
-from deletionguard.api.formats import Since, stated_format
 from deletionguard.api.resources import CLAIM, NAMESPACE, Obj, group_of
 
 Phase = Literal["Pending", "Passed", "Cancelled", "Expired", "Saving", "Deleted", "Warned"]
@@ -138,7 +137,7 @@ class SavedClaim(Model):
     """Its owner references. A restore keeps those whose owner is alive."""
     spec: Free
     """Its spec."""
-    abridged: Annotated[bool | None, Since(2)] = None
+    abridged: bool | None = None
     """Whether large labels or annotations were left out. The claim's saved manifest has them."""
 
 
@@ -159,17 +158,17 @@ class SavedVolume(Model):
     """The driver's name for it."""
     expires_at: Time | None = None
     """When it is let go."""
-    unconfirmed_unmount: Annotated[str | None, Since(2)] = None
+    unconfirmed_unmount: str | None = None
     """Why a pod may have written after the final snapshot. The volume is then kept for all of keepFor."""
-    used_since_snapshot: Annotated[bool | None, Since(2)] = None
+    used_since_snapshot: bool | None = None
     """Whether another claim has had it since. The snapshot then no longer stands in for it."""
-    may_be_erased: Annotated[str | None, Since(2)] = None
+    may_be_erased: str | None = None
     """On Autopilot: why its disk may have been erased. A restore then prefers a complete snapshot."""
-    returned_to: Annotated[str | None, Since(2)] = None
+    returned_to: str | None = None
     """The UID of the claim that has it, or is getting it."""
-    guarded_until: Annotated[Time | None, Since(2)] = None
+    guarded_until: Time | None = None
     """If that claim has the only copy: until when deleting it parks the volume again."""
-    kept_because: Annotated[str | None, Since(2)] = None
+    kept_because: str | None = None
     """Why it was not let go when its time was up."""
     manifest: Free | None = None
     """The PersistentVolume as it was, to make it again if it is deleted. Only in the vault."""
@@ -202,9 +201,9 @@ class SavedSnapshot(Model):
     """The CSI driver."""
     handle: str | None = None
     """The driver's name for it."""
-    content_labels: Annotated[dict[str, str] | None, Since(2)] = None
+    content_labels: dict[str, str] | None = None
     """The labels that the driver needs on a content, such as its node."""
-    content_annotations: Annotated[dict[str, str] | None, Since(2)] = None
+    content_annotations: dict[str, str] | None = None
     """The annotations that the driver needs on a content, such as the name of its Secret."""
     size_bytes: int = 0
     """The least size of a claim restored from it."""
@@ -246,15 +245,15 @@ class Restore(Model):
     """When it was asked for."""
     made: str | None = None
     """The UID of the claim or VolumeSnapshot, once it is done."""
-    source: Annotated[str | None, Since(2)] = None
+    source: str | None = None
     """The VolumeSnapshot that the new claim named before this save was there."""
-    asked_for: Annotated[bool | None, Since(2)] = None
+    asked_for: bool | None = None
     """For `recreate`: whether the operator makes the claim itself, if nobody else does."""
-    cancelled: Annotated[Act | None, Since(2)] = None
+    cancelled: Act | None = None
     """Set when someone has asked for it to stop."""
-    may_copy_secrets: Annotated[bool | None, Since(2)] = None
+    may_copy_secrets: bool | None = None
     """Whether its author may take the claim's Secrets to another namespace."""
-    secrets: Annotated[str | None, Since(2)] = None
+    secrets: str | None = None
     """What became of the claim's Secrets."""
 
     @property
@@ -296,9 +295,9 @@ class RecordStatus(Model):
     """Set when the gates were waived."""
     purged: Act | None = None
     """Set when what was saved was ordered erased."""
-    pruned_by: Annotated[Ref | None, Since(2)] = None
+    pruned_by: Ref | None = None
     """The Application or Kustomization that prunes the object. If that is reverted, the request closes."""
-    enforce_would: Annotated[Enforcement | None, Since(2)] = None
+    enforce_would: Enforcement | None = None
     """In phase Warned: whether mode Enforce would have refused the DELETE, saved data first, or only let
     it go."""
     passed_at: Time | None = None
@@ -311,25 +310,25 @@ class RecordStatus(Model):
     """When this record and the saved manifest go, once nothing else is saved."""
     restore_on_recreate: bool = False
     """Whether a guard asked for that when the claim was saved."""
-    not_due_back: Annotated[str | None, Since(2)] = None
+    not_due_back: str | None = None
     """Why a new claim of its name starts empty all the same."""
-    dismissed_by: Annotated[list[str] | None, Since(2)] = None
+    dismissed_by: list[str] | None = None
     """The UIDs of databases that were admitted to start empty. Once one exists, `notDueBack` is set."""
-    outdated: Annotated[list[str] | None, Since(2)] = None
+    outdated: list[str] | None = None
     """Its claims that had a newer save, whose record has gone. They do not come back by themselves."""
-    restore_into: Annotated[list[str] | None, Since(2)] = None
+    restore_into: list[str] | None = None
     """Other namespaces whose claims may take this save."""
     cluster: str | None = None
     """The cluster that saved it: the UID of its namespace kube-system."""
-    imported: Annotated[bool | None, Since(2)] = None
+    imported: bool | None = None
     """Whether another cluster saved it, or may have. This one then erases it only on `purge`."""
-    awaited_pods: Annotated[list[Ref] | None, Since(2)] = None
+    awaited_pods: list[Ref] | None = None
     """The pods that mounted the Terminating claim. Each must be seen to stop."""
     volume: SavedVolume | None = None
     snapshots: list[SavedSnapshot] = Field(default_factory=list)
     """A claim's final snapshots, or those taken in place for a workload."""
     manifest: SavedManifest | None = None
-    secrets: Annotated[list[str] | None, Since(2)] = None
+    secrets: list[str] | None = None
     """The names of the Secrets that are kept with the claim."""
     restores: list[Restore] = Field(default_factory=list)
     """Restores, running and past."""
@@ -340,7 +339,6 @@ class RecordStatus(Model):
 class Record(Model):
     name: str
     version: str | None = None  # The resourceVersion; none until it is stored.
-    format: int = 1  # What the stored object says that it needs. It never goes down.
     spec: RecordSpec
     status: RecordStatus = Field(default_factory=RecordStatus)
 
@@ -348,8 +346,7 @@ class Record(Model):
     def parse(cls, obj: Obj) -> Self:
         meta = obj["metadata"]
         fields = {"spec": obj["spec"], "status": obj.get("status", {})}
-        stored = {"name": meta["name"], "version": meta.get("resourceVersion"), "format": stated_format(meta)}
-        return cls.model_validate(stored | fields)
+        return cls.model_validate({"name": meta["name"], "version": meta.get("resourceVersion"), **fields})
 
     @property
     def is_open(self) -> bool:

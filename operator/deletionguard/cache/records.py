@@ -1,7 +1,6 @@
 """Writes records. Every write states the version that it replaces, so a stale writer changes nothing."""
 
 from deletionguard.api import names
-from deletionguard.api.formats import format_annotation, format_of
 from deletionguard.api.record import Record
 from deletionguard.api.resources import RECORD, Obj
 from deletionguard.cache.view import ClusterView
@@ -43,9 +42,8 @@ class RecordStore:
     async def save(self, record: Record) -> None:
         if self.is_saved(record):
             return
-        record.format = max(record.format, format_of(record))
         obj = as_object(record)
-        obj["metadata"]["annotations"] = format_annotation(record.format)
+        obj["metadata"]["annotations"] = names.FORMAT_ANNOTATIONS
         try:
             if record.version:
                 # Nobody applies a record, and tracking who wrote each field is much of a write's cost.

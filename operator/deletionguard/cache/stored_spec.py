@@ -3,14 +3,13 @@
 import base64
 import gzip
 from datetime import datetime
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import orjson
 from pydantic import Field
 
 from deletionguard.api import duration, names
 from deletionguard.api.base import Model, Time
-from deletionguard.api.formats import Since, format_annotation, format_of
 from deletionguard.api.guard import GuardSpec
 from deletionguard.api.record import Ref
 from deletionguard.api.resources import CLUSTER_GUARD, GUARD, Obj, Resource
@@ -81,7 +80,7 @@ class StoredSpec(Model):
     # Kinds that are only read, to follow ownership to claims. If they are lost, they are found again.
     followed: list[Resource] | None = None
     # By the key of an entry in `retire`: the UID that had the name when it was added, or "" if none had.
-    retired: Annotated[dict[str, str] | None, Since(2)] = None
+    retired: dict[str, str] | None = None
     claims: dict[str, list[Workload]] = Field(default_factory=dict)  # By the claim's UID.
     left: dict[str, Time] = Field(default_factory=dict)  # By UID: until when an unmatched object lingers.
 
@@ -109,7 +108,7 @@ class StoredSpec(Model):
             former = [Former(spec=spec, until=now)] if former else []
         return self.model_copy(update={"spec": spec, "former": former})
 
-    def to_config_map(self, stored_format: int = 1) -> Obj:
+    def to_config_map(self) -> Obj:
         whole = self.dump()
         readable = {key: value for key, value in whole.items() if key not in _BULKY}
         bulky = gzip.compress(orjson.dumps({key: whole[key] for key in sorted(_BULKY)}), mtime=0)
@@ -118,7 +117,7 @@ class StoredSpec(Model):
                 "namespace": names.VAULT,
                 "name": self.key.config_map,
                 "labels": {names.ROLE_LABEL: "terms"},
-                "annotations": format_annotation(max(stored_format, format_of(self))),
+                "annotations": names.FORMAT_ANNOTATIONS,
             },
             "data": {"terms.json": orjson.dumps(readable).decode()},
             "binaryData": {"objects.json.gz": base64.b64encode(bulky).decode()},

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import structlog
 
 from deletionguard.api import names
-from deletionguard.api.formats import CURRENT_FORMAT, stated_format
 from deletionguard.api.record import Record
 from deletionguard.api.resources import (
     ACTION,
@@ -48,7 +47,6 @@ class SpecVersion(NamedTuple):
     """About the ConfigMap that holds a guard's terms."""
 
     version: str
-    format: int
     is_newer: bool = False  # Than this release can read.
 
 
@@ -130,7 +128,7 @@ class ClusterView:
         for resource in (GUARD, CLUSTER_GUARD, RECORD, ACTION):
             crd = self.state.graph.crd(resource.qualified)
             installed = crd.labels.get(names.FORMAT, "1") if crd else ""
-            if crd and installed.isdecimal() and int(installed) < CURRENT_FORMAT:
+            if crd and installed.isdecimal() and int(installed) < names.CURRENT_FORMAT:
                 return (
                     f"the CRD {crd.name} is of an older release; upgrade the chart deletionguard-crds first"
                 )
@@ -189,7 +187,7 @@ class ClusterView:
         name, version = obj["metadata"]["name"], obj["metadata"]["resourceVersion"]
         if name in self.spec_versions and not is_older(self.spec_versions[name].version, version):
             return
-        stored = SpecVersion(version, stated_format(obj["metadata"]))
+        stored = SpecVersion(version)
         try:
             stored_spec = StoredSpec.from_config_map(obj)
         except ValueError as error:  # Its objects are then held on unknown terms.

@@ -135,7 +135,7 @@ async def _write(cluster: ClusterAccess, stored_spec: StoredSpec, config_map: Sp
     if config_map is None:
         written = await cluster.client.create(CONFIG_MAP, stored_spec.to_config_map())
     else:
-        replacement = stored_spec.to_config_map(config_map.format)
+        replacement = stored_spec.to_config_map()
         replacement["metadata"]["resourceVersion"] = config_map.version
         written = await cluster.client.replace(CONFIG_MAP, replacement)
     cluster.view.put_stored_spec(written)

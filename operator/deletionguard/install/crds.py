@@ -6,7 +6,6 @@ from deletionguard.api import names, resources
 from deletionguard.api.action import ActionSpec, ActionStatus
 from deletionguard.api.base import Model, rule, rules
 from deletionguard.api.change import ChangeSpec, ChangeStatus
-from deletionguard.api.formats import CURRENT_FORMAT
 from deletionguard.api.guard import GuardSpec, GuardStatus, NamespacedGuardSpec
 from deletionguard.api.record import RecordSpec, RecordStatus
 from deletionguard.api.resources import Obj, Resource
@@ -93,7 +92,7 @@ class Definition:
             "kind": resources.CRD.kind,
             "metadata": {
                 "name": resource.qualified,
-                "labels": {names.FORMAT: str(CURRENT_FORMAT)},
+                "labels": {names.FORMAT: str(names.CURRENT_FORMAT)},
                 "annotations": KEEP,
             },
             "spec": {

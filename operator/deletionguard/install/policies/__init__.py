@@ -20,5 +20,4 @@ POLICIES = (
     guards.KEEP_SECRETS,
     actions.ACTIONS,
     stored.RECORDS,
-    stored.FORMATS,
 )

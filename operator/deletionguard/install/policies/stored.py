@@ -47,26 +47,6 @@ RECORDS = Policy(
     ],
 )
 
-
-def _format(obj: str) -> str:
-    annotations, key = f"{obj}.metadata.annotations", f"'{names.FORMAT}'"
-    return f"(has({annotations}) && {key} in {annotations} ? int({annotations}[{key}]) : 1)"
-
-
-FORMATS = Policy(
-    "deletionguard-formats",
-    "A replica of an older release cannot overwrite a record or terms that hold fields it does not know.",
-    [rule("UPDATE", RECORD.plural), rule("UPDATE", CONFIG_MAP.plural, group="")],
-    selectors=_IN_VAULT,
-    validations=[
-        require(
-            f"{_format('object')} >= {_format('oldObject')}",
-            "a newer release of DeletionGuard wrote this, and this write would drop what it added."
-            " Let the upgrade finish",
-        )
-    ],
-)
-
 _OF_A_RECORD = {"objectSelector": {"matchExpressions": [{"key": names.RECORD_LABEL, "operator": "Exists"}]}}
 _OF_SAVED_DATA = {"holds-saved-data": cel.is_saved("oldObject"), "not-the-operator": NOT_OPERATOR}
 _WAYS_ON = (
