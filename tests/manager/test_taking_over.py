@@ -4,6 +4,7 @@ import asyncio
 from itertools import pairwise
 
 from deletionguard.cache.work import DeletionWork, FinalizerWork, WorkScheduler
+from deletionguard.kube.queue import Priority
 from deletionguard.manager.triggers import Triggers
 from deletionguard.restores.due_names import DueNames
 from tests.support.values import cluster_without_api, held_claim, request
@@ -14,7 +15,7 @@ RECORDS = [request(held_claim(f"gone-{index}"), "Deleted") for index in range(50
 
 def take_over(cluster, on_each_turn):
     """Gives the scheduler, with the work that has been queued. Nothing carries that out."""
-    scheduler = WorkScheduler(cluster, do=None, on_finalizers_settled=lambda: None)
+    scheduler = WorkScheduler(cluster, do=None)
     triggers = Triggers(cluster.state, scheduler, None, DueNames(cluster, scheduler), None)
 
     async def beside_another_task():
@@ -32,16 +33,18 @@ def test_other_tasks_get_their_turns_and_all_work_is_queued():
     queued = [0]
     scheduler = take_over(
         cluster_without_api(*CLAIMS, *RECORDS),
-        lambda scheduler: queued.append(len(scheduler.main) + len(scheduler.finalizers)),
+        lambda scheduler: queued.append(sum(map(scheduler.queue.count, Priority))),
     )
     assert max(later - earlier for earlier, later in pairwise(queued)) < 200
-    assert all(scheduler.main.is_queued(DeletionWork(record.spec.target.uid)) for record in RECORDS)
-    assert all(scheduler.finalizers.is_queued(FinalizerWork(claim.uid)) for claim in CLAIMS)
+    assert all(
+        scheduler.queue.has(DeletionWork(record.spec.target.uid), Priority.URGENT) for record in RECORDS
+    )
+    assert all(scheduler.queue.has(FinalizerWork(claim.uid), Priority.BULK) for claim in CLAIMS)
 
 
 def test_a_record_that_goes_meanwhile_is_passed_over():
     cluster = cluster_without_api(*RECORDS)
     stays, goes = RECORDS[-1], RECORDS[-2]
     scheduler = take_over(cluster, lambda _: cluster.state.set_record(goes.name, None))
-    assert scheduler.main.is_queued(DeletionWork(stays.spec.target.uid))
-    assert not scheduler.main.is_queued(DeletionWork(goes.spec.target.uid))
+    assert scheduler.queue.has(DeletionWork(stays.spec.target.uid), Priority.URGENT)
+    assert not scheduler.queue.has(DeletionWork(goes.spec.target.uid), Priority.URGENT)

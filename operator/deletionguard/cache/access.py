@@ -12,7 +12,6 @@ from deletionguard.cache.records import RecordStore
 from deletionguard.cache.settings import OperatorConfig
 from deletionguard.cache.state import ClusterState
 from deletionguard.cache.stored_spec import GuardKey
-from deletionguard.cache.throttle import Throttle
 from deletionguard.cache.times import utc_now
 from deletionguard.cache.view import ClusterView
 from deletionguard.kube.client import Client, ReadOnlyClient
@@ -25,7 +24,6 @@ class ClusterAccess:
     view: ClusterView
     kinds: Kinds
     evaluator: Evaluator
-    throttle: Throttle = field(default_factory=Throttle)
     # A replica's own deletions count one after another, and so conflict only with other replicas'.
     brake_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     clock: Callable[[], datetime] = utc_now

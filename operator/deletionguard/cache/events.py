@@ -1,6 +1,5 @@
 """Events on targets. They are a courtesy: none is waited for, and one that fails is dropped."""
 
-import asyncio
 import contextlib
 
 import structlog
@@ -12,10 +11,12 @@ from deletionguard.api.resources import EVENT, Obj
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.messages import one_line
 from deletionguard.cache.metrics import Metrics
+from deletionguard.cache.work import EventWork, WorkScheduler
 from deletionguard.kube.client import ApiError
 from deletionguard.notify.notifier import Notifier
 
 log = structlog.get_logger()
+_MOST_KEPT = 10_000
 _WARNINGS = (
     *("SecretRepaired", "SecretDiffers", "SecretNeedsAttention"),
     *("GateFailed", "GateOverridden", "RestoreFailed", "VolumeLost", "WentUnsaved", "WouldBeHeld"),
@@ -25,23 +26,27 @@ _WARNINGS = (
 
 
 class Events:
-    def __init__(self, cluster: ClusterAccess) -> None:
+    def __init__(self, cluster: ClusterAccess, scheduler: WorkScheduler) -> None:
         self._cluster = cluster
-        self._line: asyncio.Queue[Obj] = asyncio.Queue(maxsize=10_000)
+        self._scheduler = scheduler
+        self._unsent: dict[EventWork, Obj] = {}
         self._said: dict[str, None] = {}
 
     def emit(self, ref: Ref, reason: str, message: str, occasion: str = "") -> None:
-        """Once for each object, reason and occasion."""
+        """Queues an Event, once for each object, reason and occasion."""
         name = f"{names.slug(ref.name, 200)}.{names.digest(ref.uid, reason, occasion, length=16)}"
         if name in self._said:
             return
         self._said[name] = None
-        if len(self._said) > 10_000:
+        if len(self._said) > _MOST_KEPT:
             del self._said[next(iter(self._said))]
         text, now = one_line(message, 1000), stamp(self._cluster.clock())
         log.info(text, reason=reason, object=str(ref), namespace=ref.namespace)
-        event = {
-            "metadata": {"namespace": ref.namespace or "default", "name": name},
+        if len(self._unsent) >= _MOST_KEPT:
+            return
+        work = EventWork(ref.namespace or "default", name)
+        self._unsent[work] = {
+            "metadata": {"namespace": work.namespace, "name": name},
             "involvedObject": ref.dump(),
             "type": "Warning" if reason in _WARNINGS else "Normal",
             "reason": reason,
@@ -51,14 +56,12 @@ class Events:
             "lastTimestamp": now,
             "count": 1,
         }
-        with contextlib.suppress(asyncio.QueueFull):
-            self._line.put_nowait(event)
+        self._scheduler.later(work)
 
-    async def run(self) -> None:
-        while event := await self._line.get():
+    async def send(self, work: EventWork) -> None:
+        if event := self._unsent.pop(work, None):
             with contextlib.suppress(ApiError):  # A Terminating namespace takes none.
                 await self._cluster.client.create(EVENT, event)
-            await asyncio.sleep(self._cluster.throttle.seconds / 100)
 
 
 class Announcer:

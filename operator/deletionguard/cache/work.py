@@ -1,6 +1,6 @@
-"""The leader's work: a typed key for each job, and the queues that hold them."""
+"""The leader's work: a typed key for each job, and how urgent each is."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 from enum import Enum
 
@@ -13,7 +13,7 @@ from deletionguard.cache.graph import Index
 from deletionguard.cache.records import NotSaved
 from deletionguard.cache.stored_spec import GuardKey
 from deletionguard.kube.client import ApiError
-from deletionguard.kube.queue import WorkQueue
+from deletionguard.kube.queue import Priority, WorkQueue
 
 log = structlog.get_logger()
 
@@ -58,6 +58,7 @@ class ForcedPodWork:
 
 @dataclass(frozen=True, slots=True)
 class CopyWork:
+    namespace: str
     record: str
 
 
@@ -83,6 +84,12 @@ class StuckCrd:
     name: str
 
 
+@dataclass(frozen=True, slots=True)
+class EventWork:
+    namespace: str
+    name: str
+
+
 class Task(Enum):
     DISPATCH_JOBS = "start the snapshot Jobs that are due"
     REGISTER_WEBHOOKS = "keep the certificate and the webhook configurations"
@@ -104,51 +111,75 @@ Work = (
     | LostRecord
     | StraySnapshot
     | StuckCrd
+    | EventWork
     | Task
 )
 
 
 class WorkScheduler:
-    """Finalizers have a queue of their own, so that protecting 100,000 objects delays no deletion."""
+    """Puts work in the leader's queue at the right priority.
+
+    Urgent: deletions, restores, actions, changes to a guard, and parents' markers.
+    Bulk: finalizers and Secret copies, so that protecting 100,000 objects delays no deletion.
+    Background: tenants' copies, guard status, Events, settled records and progress notes.
+
+    `do` learns whether it runs as background work, and returns the seconds after which the work is due again.
+    """
 
     def __init__(
         self,
         cluster: ClusterAccess,
-        do: Callable[[Work], Awaitable[float | None]],
-        on_finalizers_settled: Callable[[], None],
+        do: Callable[[Work, bool], Awaitable[float | None]],
+        after_each: Callable[[], None] = lambda: None,
     ) -> None:
         self._cluster = cluster
-        self.main: WorkQueue[Work] = WorkQueue(do, _log_failure)
-        self.finalizers: WorkQueue[FinalizerWork | SecretWork] = WorkQueue(
-            do, _log_failure, on_finalizers_settled
-        )
+        self._do = do
+        self.queue: WorkQueue[Work] = WorkQueue(self._work, _log_failure, self._lane_of, after_each)
         self.actions_following: Index[str, ActionWork] = Index()  # Running actions, by their records' names.
         self.counting_cost: dict[GuardKey, float] = {}  # In seconds. Counting 100,000 objects takes time.
 
-    def soon(self, work: Work, after: float = 0) -> None:
-        if after:
-            self.main.add_after(work, after)
-        else:
-            self.main.add(work)
+    async def _work(self, work: Work, priority: Priority) -> None:
+        again = await self._do(work, priority is Priority.BACKGROUND)
+        if again is not None:
+            is_bulk = isinstance(work, FinalizerWork | SecretWork)
+            self.queue.add(work, Priority.BULK if is_bulk else Priority.URGENT, again)
 
-    def later(self, work: Work) -> None:
-        """For work that no deletion waits for."""
-        self.soon(work, after=self._cluster.throttle.seconds)
+    def _lane_of(self, work: Work) -> Hashable:
+        """Gives each kind of work in each namespace a lane, so that slow gates hold up nothing else."""
+        state, kind = self._cluster.state, type(work).__name__
+        match work:
+            case DeletionWork(uid) | FinalizerWork(uid) | SecretWork(uid) | NewClaimWork(uid):
+                if obj := state.graph.by_uid.get(uid):
+                    return kind, obj.home, obj.deleted_at is None
+                summary = state.summaries.get(uid)
+                return kind, summary and summary.home, False
+            case GuardWork(key):
+                return kind, key.namespace
+            case ActionWork(namespace) | EventWork(namespace) | JobSweep(namespace) | CopyWork(namespace):
+                return kind, namespace
+        return kind
+
+    def soon(self, work: Work, after: float = 0) -> None:
+        self.queue.add(work, Priority.URGENT, after)
+
+    def later(self, work: Work, after: float = 0) -> None:
+        """Queues work that no deletion or restore waits for."""
+        self.queue.add(work, Priority.BACKGROUND, after)
 
     def check_finalizers(self, uid: str) -> None:
-        self.finalizers.add(FinalizerWork(uid))
+        self.queue.add(FinalizerWork(uid), Priority.BULK)
         self.check_secrets(uid)  # Whatever changes a claim's guards or workloads may change its Secrets.
 
     def check_secrets(self, uid: str) -> None:
-        """With the finalizers, so that a new guard is not Ready before both are in place."""
+        """Queues a claim's Secrets with the finalizers, so that a new guard is Ready only after both."""
         state = self._cluster.state
         obj = state.graph.by_uid.get(uid)
         may_need_copies = self._cluster.settings.keep_secrets and obj and obj.held and obj.is_a(CLAIM)
         if may_need_copies or state.secrets.all_of_claim(uid):
-            self.finalizers.add(SecretWork(uid))
+            self.queue.add(SecretWork(uid), Priority.BULK)
 
     def revisit_deletion(self, uid: str) -> None:
-        """Once the object has been let go, only a restore or a purge is waited for."""
+        """Queues a record. Once its object may go, only a restore or a purge is urgent."""
         record = self._cluster.state.records.get(uid)
         if record is None or not record.is_released:
             is_awaited = True
@@ -159,20 +190,20 @@ class WorkScheduler:
         (self.soon if is_awaited else self.later)(DeletionWork(uid))
 
     def revisit_record(self, name: str | None) -> None:
-        """Something that carries this record's label has changed."""
+        """Queues a record because something that carries its label has changed."""
         if record := self._cluster.state.records_by_name.get(name or ""):
             self.revisit_deletion(record.spec.target.uid)
         if name and (record is None or record.is_rebuilt):
             self.soon(LostRecord(name))
 
     def guard_pause(self, key: GuardKey) -> float:
-        """For how long changes to a guard's objects are gathered."""
+        """Says for how long changes to a guard's objects are gathered."""
         return 0.1 + self.counting_cost.get(key, 0.0)
 
     def recount_guard(self, key: GuardKey) -> None:
         if key.name == names.ONLY_COPY:
             return
-        self.soon(GuardWork(key), after=max(self.guard_pause(key), self._cluster.throttle.seconds / 4))
+        self.later(GuardWork(key), after=self.guard_pause(key))
 
 
 def _log_failure(work: Work, error: Exception) -> None:

@@ -44,12 +44,12 @@ class CopyController:
             self._known[copy.name] = _KnownCopy(
                 copy.namespace, version, copy.annotations.get(_OF_VERSION, "")
             )
-            self._scheduler.later(CopyWork(copy.name))
+            self._scheduler.later(CopyWork(copy.namespace, copy.name))
 
     def _drop(self, key: Key) -> None:
         _, name = key
         if self._known.pop(name, None):
-            self._scheduler.later(CopyWork(name))
+            self._scheduler.later(CopyWork(*key))
 
     async def reconcile(self, name: str) -> None:
         record, known = self._cluster.state.records_by_name.get(name), self._known.get(name)

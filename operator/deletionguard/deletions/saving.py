@@ -26,15 +26,11 @@ from deletionguard.saves.saver import Saver
 from deletionguard.saves.snapshot_jobs import SnapshotJobs
 from deletionguard.secrets import saved_secrets
 
-_STUCK_AFTER = timedelta(minutes=10)
-
 
 async def reconcile(
     update: RecordUpdate, obj: WatchedObject, snapshot_jobs: SnapshotJobs, due_names: DueNames
 ) -> datetime | None:
     cluster, record = update.cluster, update.record
-    if update.now - (obj.deleted_at or update.now) < _STUCK_AFTER:  # One that is stuck is no load.
-        cluster.throttle.count(obj.uid)
     record.status.cluster = record.status.cluster or cluster.state.cluster_id
     holds = coverage.holds(cluster.state, obj, update.now)
     target = LiveObject(cluster.client, obj)

@@ -15,6 +15,7 @@ from deletionguard.cache.work import (
     ActionWork,
     CopyWork,
     DeletionWork,
+    EventWork,
     FinalizerWork,
     ForcedPodWork,
     GuardWork,
@@ -32,6 +33,7 @@ from deletionguard.deletions.copies import CopyController
 from deletionguard.guards.controller import GuardController
 from deletionguard.guards.finalizer_controller import FinalizerController
 from deletionguard.kube.informer import Cache, key_of
+from deletionguard.kube.queue import Priority
 from deletionguard.manager.actions import ActionController
 from deletionguard.manager.records import DeletionController
 from deletionguard.manager.registration import Registration
@@ -46,7 +48,6 @@ from deletionguard.secrets.controller import SecretController
 from deletionguard.trail.changes import ChangeController
 from deletionguard.trail.recorder import EditRecorder
 
-_WORKERS = 32
 _RULES_TAKE_AT_MOST = 2.0
 _FIND_DELETED_GUARDS_EVERY = 60.0
 
@@ -60,7 +61,7 @@ class Leader:
         self.scheduler = scheduler = WorkScheduler(
             cluster, self._do, lambda: self._guards.wake_those_protecting()
         )
-        self._events = Events(cluster)
+        self._events = Events(cluster, scheduler)
         self._notifier = Notifier(cluster, metrics)
         self._changes = ChangeController(
             cluster, self._notifier.guard_was_changed, lambda: scheduler.soon(Task.REGISTER_WEBHOOKS)
@@ -129,11 +130,9 @@ class Leader:
                 view.listener = self._triggers
                 self._registration.on_change = lambda: self.scheduler.soon(Task.REGISTER_WEBHOOKS)
                 await self._triggers.everything()
-                group.create_task(self._events.run())
                 group.create_task(self._notifier.run())
                 group.create_task(self._changes.run(self._edits.revisit_journals))
-                group.create_task(self.scheduler.main.run(_WORKERS))
-                await self.scheduler.finalizers.run(_WORKERS)
+                await self.scheduler.queue.run()
         finally:
             view.listener = Listener()
             self._registration.on_change = lambda: None
@@ -143,7 +142,7 @@ class Leader:
         if self._guards.is_news(key, metadata):
             self.scheduler.soon(GuardWork(key))
 
-    async def _do(self, work: Work) -> float | None:
+    async def _do(self, work: Work, in_background: bool) -> float | None:
         """Returns the seconds after which the work is due again, if it is."""
         match work:
             case FinalizerWork(uid):
@@ -151,7 +150,7 @@ class Leader:
             case SecretWork(uid):
                 return await self._secrets.reconcile(uid)
             case DeletionWork(uid):
-                return await self._deletions.reconcile(uid)
+                return await self._deletions.reconcile(uid, in_background=in_background)
             case GuardWork(key):
                 self._notifier.look_at_brake(key)
                 return await self._guards.reconcile(key)
@@ -159,9 +158,17 @@ class Leader:
                 return await self._actions.reconcile(work)
             case NewClaimWork(uid):
                 return await self._new_claims.reconcile(uid)
+            case Task():
+                return await self._do_task(work)
+        return await self._tidy(work)
+
+    async def _tidy(self, work: Work) -> float | None:
+        match work:
+            case EventWork():
+                await self._events.send(work)
             case ForcedPodWork(claim_uid):
                 await self._forced_pods.reconcile(claim_uid)
-            case CopyWork(record):
+            case CopyWork(_, record):
                 await self._copies.reconcile(record)
             case JobSweep(namespace, name):
                 return await housekeeping.sweep_job(self._cluster, self._jobs, namespace, name)
@@ -171,8 +178,6 @@ class Leader:
                 await housekeeping.erase_if_stray(self._cluster, self._snapshots.get(namespace, name))
             case StuckCrd(name):
                 return housekeeping.report_stuck_crd(self._cluster, self._events, name)
-            case Task():
-                return await self._do_task(work)
         return None
 
     async def _do_task(self, task: Task) -> float | None:
@@ -190,7 +195,8 @@ class Leader:
         return None
 
     def _rules_are_current(self) -> bool:
-        return self._webhooks_are_registered and not self.scheduler.main.is_queued(Task.REGISTER_WEBHOOKS)
+        is_due = self.scheduler.queue.has(Task.REGISTER_WEBHOOKS, Priority.URGENT)
+        return self._webhooks_are_registered and not is_due
 
     async def _await_current_rules(self) -> None:
         self.scheduler.soon(Task.REGISTER_WEBHOOKS)
@@ -201,7 +207,7 @@ class Leader:
 
     def _is_settling(self) -> bool:
         return (
-            len(self.scheduler.finalizers) > 0
+            self.scheduler.queue.count(Priority.BULK) > 0
             or not self._rules_are_current()
             or self._cluster.view.loading()
         )
@@ -213,7 +219,6 @@ class Leader:
         renew_in = await self._registration.reconcile(self._cluster, due_back)
         self._due_names.registered = due_back
         self._webhooks_are_registered = True
-        self._guards.wake_those_protecting()
         return renew_in
 
     def _reconsider(self) -> None:

@@ -81,7 +81,7 @@ class Triggers(Listener):
             scheduler.check_secrets(kept.origin.claim_uid)
         async for record in _with_pauses(self._state.records):
             scheduler.soon(DeletionWork(record.spec.target.uid))
-            scheduler.soon(CopyWork(record.name))
+            scheduler.soon(CopyWork(record.spec.target.home, record.name))
             self._due_names.record_changed(record)
         for uid in self._state.writers.forced:
             scheduler.soon(ForcedPodWork(uid))
@@ -172,7 +172,7 @@ class Triggers(Listener):
         for version in (version for version in versions if version.held):
             for parent in self._graph.parents(version):
                 if parent.marked != is_held or version.is_a(CLAIM):
-                    # In the main queue, since a marker must not wait behind thousands of other objects.
+                    # It is urgent, since a marker must not wait behind thousands of other objects.
                     self._scheduler.soon(FinalizerWork(parent.uid), after=0 if is_held else 0.05)
                 if parent.uid in self._state.records:
                     self._scheduler.soon(DeletionWork(parent.uid), after=0.1)
@@ -218,7 +218,7 @@ class Triggers(Listener):
             is_concerned = namespace is None or summary.home == namespace
             if is_concerned and summary.namespace_uid not in self._graph.by_uid:
                 record = self._state.records[uid]
-                self._scheduler.later(CopyWork(record.name))
+                self._scheduler.later(CopyWork(record.spec.target.home, record.name))
                 self._wake_same_names(record)
 
     def _claim_changed(self, claim: WatchedObject) -> None:
@@ -279,7 +279,7 @@ class Triggers(Listener):
             self._announcer.announce(old, new)
         else:
             scheduler.soon(LostRecord(record.name))
-        scheduler.later(CopyWork(record.name))
+        scheduler.later(CopyWork(record.spec.target.home, record.name))
         scheduler.soon(Task.MEASURE_SAVED, after=1)
         for action in scheduler.actions_following[record.name]:
             scheduler.soon(action)

@@ -13,7 +13,7 @@ from deletionguard.cache.metrics import Metrics
 from deletionguard.cache.objects import ApiObject
 from deletionguard.kube.client import ApiError
 from deletionguard.kube.informer import Cache, Key, key_of
-from deletionguard.kube.queue import WorkQueue
+from deletionguard.kube.queue import Priority, WorkQueue
 from deletionguard.notify import notices
 from deletionguard.notify.addresses import NotDelivered
 from deletionguard.notify.delivery import RouteDelivery
@@ -37,15 +37,15 @@ class TrialController:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._requests.informer.run())
-            await self._queue.run(workers=2)
+            await self._queue.run()
 
-    async def _reconcile(self, key: Key) -> float | None:
+    async def _reconcile(self, key: Key, priority: Priority) -> None:
         client, stored = self._cluster.client, self._requests.get(*key)
         if stored is None:
-            return None
+            return
         if self._cluster.clock() - ApiObject(stored).created_at > _ABANDONED_AFTER:
             await client.delete(CONFIG_MAP, *key)
-            return None
+            return
         trial = documents.read(stored, RouteTrial)
         if trial.results is None:
             every = [route.name for route in self._cluster.settings.notifications.routes]
@@ -53,7 +53,7 @@ class TrialController:
             trial.results = await asyncio.gather(*attempts)
             version = stored["metadata"]["resourceVersion"]
             self._requests.put(await documents.write(client, key[1], names.TRIAL_ROLE, trial, version))
-        return _ABANDONED_AFTER.total_seconds()
+        self._queue.add(key, priority, after=_ABANDONED_AFTER.total_seconds())
 
     async def _attempt(self, stored: Obj, trial: RouteTrial, name: str) -> RouteResult:
         routes = {route.name: route for route in self._cluster.settings.notifications.routes}

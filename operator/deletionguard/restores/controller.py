@@ -17,7 +17,6 @@ from deletionguard.saves import catalog
 from deletionguard.secrets import saved_secrets
 
 _TIME_TO_FINISH = timedelta(minutes=10)  # For a restore that began just before its save expired.
-_STUCK_AFTER = timedelta(minutes=2)  # One that is stuck is no load.
 
 
 async def reconcile(update: RecordUpdate) -> datetime | None:
@@ -26,8 +25,6 @@ async def reconcile(update: RecordUpdate) -> datetime | None:
 
 
 async def _reconcile_one(update: RecordUpdate, restore: Restore) -> datetime | None:
-    if restore.state == "Running" and update.now - restore.at < _STUCK_AFTER:
-        update.cluster.throttle.count(update.record.spec.target.uid)
     match await _advance(update, restore):
         case Restored(made, message):
             advice = databases_advice.after_restore(update.record, restore)

@@ -12,7 +12,7 @@ from deletionguard.api.base import stamp
 from deletionguard.api.resources import EVENT, Obj, Resource
 from deletionguard.kube.client import ApiError, Client
 from deletionguard.kube.informer import Cache, Key
-from deletionguard.kube.queue import WorkQueue
+from deletionguard.kube.queue import Priority, WorkQueue
 
 ATTACHMENT = Resource("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments", False)
 CSI_DRIVER = Resource("storage.k8s.io/v1", "CSIDriver", "csidrivers", False)
@@ -28,7 +28,7 @@ class Refused(Exception):
 def loop_of(work: Callable[[Key], Awaitable[None]]) -> WorkQueue[Key]:
     refusals: dict[Key, int] = {}
 
-    async def attempt(key: Key) -> float | None:
+    async def attempt(key: Key, priority: Priority) -> None:
         try:
             await work(key)
         except (Refused, ApiError) as error:
@@ -36,15 +36,16 @@ def loop_of(work: Callable[[Key], Awaitable[None]]) -> WorkQueue[Key]:
                 raise  # A stale read or an outage, which the queue retries quickly.
             log.info("%s %s: %s", work.__qualname__, "/".join(key), error)
             count = refusals[key] = min(refusals.get(key, -1) + 1, 16)
-            return min(_LONGEST_RETRY, _FIRST_RETRY * 2.0**count)
-        refusals.pop(key, None)
-        return None
+            queue.add(key, priority, after=min(_LONGEST_RETRY, _FIRST_RETRY * 2.0**count))
+        else:
+            refusals.pop(key, None)
 
     def complain(key: Key, error: Exception) -> None:
         if not isinstance(error, ApiError):
             log.error("%s %s", work.__qualname__, "/".join(key), exc_info=error)
 
-    return WorkQueue(attempt, complain)
+    queue = WorkQueue(attempt, complain)
+    return queue
 
 
 class Loops:
@@ -65,7 +66,7 @@ class Loops:
             for cache in caches:
                 await cache.informer.listed.wait()
             for queue in queues:
-                tasks.create_task(queue.run(workers=8))
+                tasks.create_task(queue.run())
 
     async def _follow(self, cache: Cache) -> None:
         while True:

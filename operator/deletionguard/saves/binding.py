@@ -33,7 +33,7 @@ async def hurry(update: RecordUpdate, claim: PersistentVolumeClaim) -> datetime:
 
 async def hurry_if_slow(update: RecordUpdate, claim: PersistentVolumeClaim) -> datetime:
     """Saves two writes for a claim that binds by itself, and costs one that does not up to two seconds."""
-    slow_from = after(claim.created_at, _BINDS_WITHIN + update.cluster.throttle.seconds)
+    slow_from = after(claim.created_at, _BINDS_WITHIN)
     return slow_from if update.now < slow_from and not claim.has_bound else await hurry(update, claim)
 
 

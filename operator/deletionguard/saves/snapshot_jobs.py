@@ -119,7 +119,7 @@ class SnapshotJobs:
         if self._last_start is None or len(self._orders) >= _BATCH:
             return 0.0
         waited = abs((self._cluster.clock() - self._last_start).total_seconds())
-        return max(0.0, min(_GATHER, self._cluster.throttle.seconds) - waited)
+        return max(0.0, min(_GATHER, 0.1 * len(self._orders)) - waited)
 
 
 def _digest(settings: OperatorConfig) -> str:

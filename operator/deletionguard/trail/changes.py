@@ -91,7 +91,7 @@ class ChangeController:
         while (seconds_left := end - time.monotonic()) > 0:
             async with asyncio.timeout(seconds_left):
                 await self._has_work.wait()
-            await asyncio.sleep(_GATHER_FOR + self._cluster.throttle.seconds)
+            await asyncio.sleep(_GATHER_FOR)
             if not await self._reconcile_due():
                 await asyncio.sleep(_LOOK_AGAIN_AFTER)
 

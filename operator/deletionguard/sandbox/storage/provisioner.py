@@ -103,13 +103,13 @@ class Provisioner:
             raise Refused(f"snapshot {name} belongs to another driver")
         _check_fit(claim, snapshot, content)
         await set_finalizers(self._client, SNAPSHOT, snapshot, add=[_RESTORING])
-        self._sweeps.add_after((namespace, name), _SWEEP_SECONDS)
+        self._sweeps.add((namespace, name), after=_SWEEP_SECONDS)
         return str(content["status"]["snapshotHandle"])
 
     async def _sweep(self, key: Key) -> None:
         """Frees a snapshot whose restore failed and was given up."""
         if self._view.is_being_restored(*key):
-            self._sweeps.add_after(key, _SWEEP_SECONDS)
+            self._sweeps.add(key, after=_SWEEP_SECONDS)
         elif snapshot := self._view.get(SNAPSHOT, *key):
             await set_finalizers(self._client, SNAPSHOT, snapshot, remove=[_RESTORING])
 

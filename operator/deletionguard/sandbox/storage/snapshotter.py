@@ -111,7 +111,7 @@ class Snapshotter:
         }
         await self._patch(content, {"status": report}, "status")
         if remaining > 0:
-            self._queue.add_after(key_of(content), remaining)
+            self._queue.add(key_of(content), after=remaining)
 
     async def _take_or_find(self, content: Obj, faults: Faults) -> StoredSnapshot:
         spec = content["spec"]
