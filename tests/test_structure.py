@@ -11,6 +11,7 @@ import deletionguard
 from deletionguard.api.gates import SETTINGS_BY_TYPE, GateSettings
 from deletionguard.deletions.gates import registry
 from deletionguard.install.policies import POLICIES
+from deletionguard.manager.parts import GATES
 
 PACKAGE = Path(deletionguard.__file__).parent
 CORE = (
@@ -84,7 +85,7 @@ def test_no_two_classes_share_a_name():
 def test_the_registry_and_the_api_list_the_same_gates():
     preserving = {name for name, settings in SETTINGS_BY_TYPE.items() if settings.preserving}
     assert set(registry.PRESERVING) == preserving
-    assert set(registry.DECIDING) == set(SETTINGS_BY_TYPE) - preserving | {"unknown"}
+    assert set(GATES.deciding) == set(SETTINGS_BY_TYPE) - preserving | {"unknown"}
 
 
 def test_each_gates_settings_can_be_written_in_a_guard():

@@ -119,7 +119,7 @@ def test_a_claim_is_left_behind_only_while_another_member_runs(other, other_pod,
 )
 def test_a_guard_says_what_a_revert_will_not_do(claim_labels, keep_secrets, words):
     spec = guard_spec({"name": "keep", "retainVolume": {}}, keepSecrets=keep_secrets)
-    warnings = databases_advice.guard_warnings(spec, [watched(CLAIM, "data", labels=claim_labels)])
+    warnings = databases_advice.guard_warnings(None, spec, [watched(CLAIM, "data", labels=claim_labels)])
     assert [words in warning for warning in warnings] == ([True] if words else [])
 
 

@@ -16,10 +16,10 @@ from deletionguard.cache.record_update import LiveObject
 from deletionguard.cache.stored_spec import GuardKey
 from deletionguard.deletions import requests
 from deletionguard.deletions.engine import Budget, GateEngine, LookOnly, StartWork
-from deletionguard.deletions.gates import registry
 from deletionguard.deletions.gates.base import DecidingGate, GateContext, NeedsWork
 from deletionguard.guards.coverage import Hold
 from deletionguard.kube.client import ApiError
+from deletionguard.manager.parts import GATES
 from deletionguard.saves.jobs import CreateJob
 from tests.support.values import (
     GUARD,
@@ -106,13 +106,13 @@ class Rig:
 
     def engine(self, now=START, look_only=False, budget=100):
         target = LiveObject(None, self.claim, {"metadata": {"name": "data"}})
-        kinds = {name: Scripted(kind, self) for name, kind in registry.DECIDING.items() if name != "unknown"}
+        kinds = {name: Scripted(kind, self) for name, kind in GATES.deciding.items() if name != "unknown"}
         engine = GateEngine(
             GateContext(self.cluster, target, self.record, now),
             self.holds,
             LookOnly() if look_only else StartWork(self.carry_out),
+            {**GATES.deciding, **kinds},
             Budget(budget),
-            {**registry.DECIDING, **kinds},
         )
         engine.line_up()
         return engine

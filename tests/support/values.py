@@ -18,6 +18,7 @@ from deletionguard.cache.view import ClusterView
 from deletionguard.cache.watched import WatchedObject
 from deletionguard.deletions.assess import Assessor
 from deletionguard.deletions.engine import LookOnly
+from deletionguard.manager.parts import GATES
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 GUARD = GuardKey("prod", "guard")
@@ -100,5 +101,7 @@ def guarded(*things, gates, **more):
 
 
 def assess(cluster, obj, record, now=START, **options):
-    assessor = Assessor(RecordUpdate(cluster, record, now), LiveObject(None, obj), LookOnly(), **options)
+    assessor = Assessor(
+        RecordUpdate(cluster, record, now), LiveObject(None, obj), LookOnly(), GATES, **options
+    )
     return asyncio.run(assessor.assess())

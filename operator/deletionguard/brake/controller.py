@@ -1,11 +1,10 @@
-"""The leader's part of a brake: showing it on its guard, releasing it, and removing a count that is
-unused."""
+"""Shows a brake on its guard, releases it, and removes a count that is unused. The leader does this."""
 
 from datetime import datetime, timedelta
 
 from deletionguard.api import duration, names
 from deletionguard.api.base import stamp
-from deletionguard.api.guard import BrakeTrip
+from deletionguard.api.guard import GuardStatus
 from deletionguard.api.resources import CLUSTER_GUARD, GUARD
 from deletionguard.brake import ledgers
 from deletionguard.brake.ledger import BrakeLedger, Resumption, brakes_of
@@ -18,20 +17,22 @@ from deletionguard.guards.guard_status import GuardFindings, GuardProblem
 
 
 def _has_brake(state: ClusterState, key: GuardKey) -> bool:
-    """A guard that has gone keeps its brake for as long as it holds objects."""
+    """Says whether the guard has a brake. One that has gone keeps it for as long as it holds objects."""
     stored_spec = state.stored_specs.get(key)
     return stored_spec is not None and any(map(brakes_of, stored_spec.specs))
 
 
 async def remove_if_unused(cluster: ClusterAccess, key: GuardKey) -> None:
-    """Call it after the terms are stored. Terms that are only missing must not release a brake."""
+    """Removes an unused count. Call it after the spec is stored: a missing spec must release no brake."""
     ledger = cluster.state.brakes.get(key)
     if ledger and not _has_brake(cluster.state, key):
         await ledgers.delete(cluster, ledger)
 
 
-def report(state: ClusterState, key: GuardKey, found: GuardFindings, now: datetime) -> BrakeTrip | None:
-    """Adds to what was found, and returns the trip if the brake is on."""
+def report(
+    state: ClusterState, key: GuardKey, found: GuardFindings, status: GuardStatus, now: datetime
+) -> datetime | None:
+    """Adds the brake to the findings and the status. Returns when its suspension ends."""
     ledger = state.brakes.get(key)
     if ledger is None or found.mode in ("Warn", "Disabled"):
         return None
@@ -45,10 +46,11 @@ def report(state: ClusterState, key: GuardKey, found: GuardFindings, now: dateti
         found.warnings.insert(
             0, f"{ledger.resumed.act.by.username} suspended its brake until {stamp(until)}."
         )
-    return ledger.trip
+    status.brake = ledger.trip
+    return ledger.suspended_until(now)
 
 
-def end_of_suspension(state: ClusterState, key: GuardKey, now: datetime) -> datetime | None:
+def _end_of_suspension(state: ClusterState, key: GuardKey, now: datetime) -> datetime | None:
     ledger = state.brakes.get(key)
     return ledger.suspended_until(now) if ledger else None
 
@@ -65,7 +67,7 @@ async def resume(cluster: ClusterAccess, action: Action) -> ActionResult:
         return ledger.released(Resumption(act=action.act, action=action.uid, until=cluster.clock() + pause))
 
     await ledgers.change(cluster, key, release)
-    until = end_of_suspension(cluster.state, key, action.now) if pause else None
+    until = _end_of_suspension(cluster.state, key, action.now) if pause else None
     then = f"counts nothing until {stamp(until)}" if until else "counts from zero"
     return ActionResult(f'The brake of guard "{key.label}" is off, and {then}')
 

@@ -8,15 +8,17 @@ from deletionguard.brake.ledger import BrakeAnswer, BrakeLedger, CountedDeletion
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.stored_spec import GuardKey
 from deletionguard.cache.watched import WatchedObject
+from deletionguard.deletions.gates.base import Unconfirmed
 
 
 async def confirm(
-    cluster: ClusterAccess, obj: WatchedObject, by: str, asked: Sequence[UnconfirmedCount], *, may_go: bool
+    cluster: ClusterAccess, obj: WatchedObject, by: str, outcomes: Sequence[Unconfirmed], may_go: bool
 ) -> bool:
-    """Whether the answers stand. If they do not, nothing is counted, and the gates must be asked again.
+    """Says whether the answers stand. If not, nothing is counted, and the gates must be asked again.
 
-    `asked` has the answers for `obj`, which `by` is deleting, and for the objects in it.
+    `outcomes` has the answers for `obj`, which `by` is deleting, and for the objects in it.
     """
+    asked = [outcome for outcome in outcomes if isinstance(outcome, UnconfirmedCount)]
     if not asked:
         return True
     by_gate = {(outcome.gate.key, outcome.gate.gate.name): outcome for outcome in asked}
@@ -58,7 +60,7 @@ async def _answers_stand(
 
 
 def _as_counted(cluster: ClusterAccess, obj: WatchedObject) -> CountedDeletion:
-    """If a container's DELETE got past the webhook, the first of its contents counts for it."""
+    """Returns what to count. If a parent's DELETE got past the webhook, its first object counts for it."""
     graph = cluster.state.graph
     going = [parent for parent in graph.parents(obj) if parent.deleted_at]
     first = min(going, key=lambda parent: (parent.deleted_at, parent.uid), default=obj)

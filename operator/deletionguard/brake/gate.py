@@ -14,11 +14,11 @@ from deletionguard.cache import messages
 from deletionguard.cache.outcomes import Outcome, Verdict, passed
 from deletionguard.cache.state import ClusterState
 from deletionguard.cache.watched import WatchedObject
-from deletionguard.deletions.gates.base import DecidingGate, GateContext, GuardGate
+from deletionguard.deletions.gates.base import DecidingGate, GateContext, GuardGate, Unconfirmed
 
 
 @dataclass(frozen=True, kw_only=True)
-class UnconfirmedCount(Outcome):
+class UnconfirmedCount(Unconfirmed):
     """An outcome that holds only if the stored count gives the same answer."""
 
     gate: GuardGate[BrakeGate]
@@ -54,10 +54,10 @@ class BrakeKind(DecidingGate[BrakeGate]):
 def answer_for(
     state: ClusterState, ledger: BrakeLedger, settings: BrakeGate, obj: WatchedObject, now: datetime
 ) -> BrakeAnswer:
-    def is_whole(uid: str) -> bool:
+    def is_not_terminating(uid: str) -> bool:
         live = state.graph.by_uid.get(uid)
         return live is not None and not live.deleted_at
 
     family = {obj.uid, *(parent.uid for parent in state.graph.parents(obj))}
     family.update(owner.uid for owner in obj.owners)  # An owner goes before what it owns.
-    return ledger.answer(settings, family, is_whole, now)
+    return ledger.answer(settings, family, is_not_terminating, now)

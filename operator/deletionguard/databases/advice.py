@@ -7,6 +7,7 @@ from deletionguard.api.guard import GuardSpec
 from deletionguard.api.record import Record, Restore
 from deletionguard.cache import messages
 from deletionguard.cache.objects import PersistentVolumeClaim
+from deletionguard.cache.state import ClusterState
 from deletionguard.cache.watched import WatchedObject
 from deletionguard.databases.operators import Database, database_of
 from deletionguard.guards.guard_warnings import preserves
@@ -53,6 +54,12 @@ def steps_back(database: Database, save: Save) -> str:
     )
 
 
+def if_empty(missed: Save) -> str | None:
+    """Gives the way back for a database whose claim has started empty."""
+    database = saved_database(missed)
+    return f"If all of {database} is empty, {steps_back(database, missed)}" if database else None
+
+
 def after_restore(record: Record, restore: Restore) -> str | None:
     """What is still to do once a claim is back under its own name."""
     saved = (save.claim for save in catalog.saves_in([record]) if save.name == restore.claim)
@@ -68,7 +75,7 @@ def after_restore(record: Record, restore: Restore) -> str | None:
     return database.operator.last_step
 
 
-def guard_warnings(spec: GuardSpec, claims: Iterable[WatchedObject]) -> list[str]:
+def guard_warnings(state: ClusterState, spec: GuardSpec, claims: Iterable[WatchedObject]) -> list[str]:
     """What a revert of these claims' databases will not do by itself."""
     databases = filter(None, (database_of(claim.namespace, claim.labels) for claim in claims))
     in_use = {database.operator for database in databases} if preserves(spec) else set()

@@ -2,13 +2,12 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from deletionguard.api import duration
 from deletionguard.api.record import CONTENTS, GateResult, Record
 from deletionguard.api.resources import CRD, NAMESPACE, VOLUME, GroupKind
-from deletionguard.brake.gate import UnconfirmedCount
 from deletionguard.cache import lifecycle, messages
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.outcomes import Verdict
@@ -17,15 +16,20 @@ from deletionguard.cache.times import earliest
 from deletionguard.cache.watched import WatchedObject
 from deletionguard.deletions import requests
 from deletionguard.deletions.engine import Budget, EngineMode, GateEngine, LookOnly
-from deletionguard.deletions.gates import registry
-from deletionguard.deletions.gates.base import GateContext
+from deletionguard.deletions.gates.base import GateContext, Unconfirmed
+from deletionguard.deletions.gates.registry import Gates
 from deletionguard.guards import coverage
 from deletionguard.guards.coverage import Hold
 from deletionguard.guards.finalizers import guarded_contents
+from deletionguard.kube.client import ApiError
 
 _SHOWN = 5
 _ENOUGH_TO_REFUSE = 100
 _USUAL_PASS = timedelta(hours=4)
+
+
+def not_confirmed() -> ApiError:
+    return ApiError(409, "the brake's count kept changing")
 
 
 @dataclass(frozen=True)
@@ -43,14 +47,21 @@ class Assessor:
     update: RecordUpdate
     target: LiveObject
     mode: EngineMode
+    gates: Gates
     at_admission: bool = False  # A DELETE of this very object waits for the answer.
     budget: Budget = field(default_factory=Budget)
-    # What brakes said of it and its contents. Whoever lets it go has `counting.confirm` check these.
-    unconfirmed: list[UnconfirmedCount] = field(default_factory=list)
+    unconfirmed: list[Unconfirmed] = field(default_factory=list)  # Of the object and of its contents.
 
     def engine(self, holds: Sequence[Hold]) -> GateEngine:
         context = GateContext(self.update.cluster, self.target, self.update.record, self.update.now)
-        return GateEngine(context, holds, self.mode, self.budget, unconfirmed=self.unconfirmed)
+        return GateEngine(context, holds, self.mode, self.gates.deciding, self.budget, self.unconfirmed)
+
+    async def confirm(self, assessment: Assessment) -> bool:
+        """Says whether the assessment stands. Call it before the object goes: a brake counts it here."""
+        by = self.update.record.spec.last_attempt.by.username
+        return await self.gates.confirm(
+            self.update.cluster, self.target.watched, by, self.unconfirmed, assessment.may_go
+        )
 
     async def assess(self) -> Assessment:
         state, record, obj = self.update.cluster.state, self.update.record, self.target.watched
@@ -112,7 +123,7 @@ class Assessor:
             inner = await self._assess_inner(obj)
             if inner.status.phase != "Passed":
                 blocked.append(inner)
-            if _is_worth_saving(inner):
+            if _is_worth_saving(inner, self.gates):
                 worth_saving.append(inner)
             if self.at_admission and len(blocked) > _ENOUGH_TO_REFUSE:
                 break  # The answer is known, and the leader starts the rest.
@@ -138,7 +149,7 @@ class Assessor:
         if outer.status.override and not self.target.watched.is_a(VOLUME):
             lifecycle.override(record, record.status.override or outer.status.override)
         update, target = RecordUpdate(cluster, record, now), LiveObject(cluster.client, obj)
-        await Assessor(update, target, LookOnly(), budget=self.budget, unconfirmed=self.unconfirmed).assess()
+        await replace(self, update=update, target=target, mode=LookOnly(), at_admission=False).assess()
         return record
 
 
@@ -150,9 +161,9 @@ def _pass_valid_for(holds: Sequence[Hold], inner: Sequence[Record]) -> timedelta
     return min(spans, default=_USUAL_PASS)
 
 
-def _is_worth_saving(inner: Record) -> bool:
+def _is_worth_saving(inner: Record, gates: Gates) -> bool:
     """An object with only preserving gates needs no record until it is deleted."""
-    asked_again = {name for name, kind in registry.DECIDING.items() if kind.asked_of_contents}
+    asked_again = {name for name, kind in gates.deciding.items() if kind.asked_of_contents}
     was_decided = any(
         result.state in ("Skipped", "Overridden")
         or (result.state == "Passed" and result.type not in asked_again)

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from deletionguard.api import duration
 from deletionguard.api.record import BARS, LOCK, PARKING, TERMS, GateResult, Ref
 from deletionguard.api.resources import CLAIM, Obj
-from deletionguard.brake.gate import UnconfirmedCount
 from deletionguard.cache.evaluator import EvaluationError
 from deletionguard.cache.kinds import KindError
 from deletionguard.cache.messages import one_line
@@ -20,7 +19,7 @@ from deletionguard.cache.outcomes import Outcome, Verdict, failed
 from deletionguard.cache.times import after, earliest
 from deletionguard.deletions import requests
 from deletionguard.deletions.gates import registry
-from deletionguard.deletions.gates.base import DecidingGate, GateContext, GuardGate, NeedsWork
+from deletionguard.deletions.gates.base import DecidingGate, GateContext, GuardGate, NeedsWork, Unconfirmed
 from deletionguard.deletions.gates.check import lean
 from deletionguard.guards.coverage import Hold
 from deletionguard.kube.client import ApiError
@@ -87,9 +86,9 @@ class GateEngine:
     context: GateContext
     holds: Sequence[Hold]
     mode: EngineMode
+    deciding_gates: Mapping[str, DecidingGate[Any]]
     budget: Budget = field(default_factory=Budget)
-    deciding_gates: Mapping[str, DecidingGate[Any]] = field(default_factory=lambda: registry.DECIDING)
-    unconfirmed: list[UnconfirmedCount] = field(default_factory=list)
+    unconfirmed: list[Unconfirmed] = field(default_factory=list)
 
     def line_up(self) -> None:
         """Gives the record one result for each present gate. A changed gate's old result is void."""
@@ -256,7 +255,7 @@ class GateEngine:
         outcome = await kind.evaluate(self.context, gate, result.model_copy())
         if isinstance(outcome, NeedsWork) and isinstance(self.mode, StartWork):
             result.job = await self.mode.carry_out(outcome.work) or result.job
-        if isinstance(outcome, UnconfirmedCount):
+        if isinstance(outcome, Unconfirmed):
             self.unconfirmed.append(outcome)
         return outcome
 

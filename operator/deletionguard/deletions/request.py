@@ -13,6 +13,7 @@ from deletionguard.cache.watched import WatchedObject
 from deletionguard.deletions import prunes
 from deletionguard.deletions.assess import Assessor
 from deletionguard.deletions.engine import StartWork
+from deletionguard.deletions.gates.registry import Gates
 from deletionguard.guards import coverage
 from deletionguard.guards.finalizers import deploys_guarded_objects
 from deletionguard.saves import jobs
@@ -21,7 +22,7 @@ _UNGUARDED = "No guard holds the object any more."
 _WATCH_STARTS_IN = timedelta(seconds=5)
 
 
-async def reconcile(update: RecordUpdate, obj: WatchedObject | None) -> datetime | None:
+async def reconcile(update: RecordUpdate, obj: WatchedObject | None, gates: Gates) -> datetime | None:
     cluster, record = update.cluster, update.record
     if not record.is_open and record.status.phase != "Cancelled":
         return None
@@ -41,7 +42,7 @@ async def reconcile(update: RecordUpdate, obj: WatchedObject | None) -> datetime
     record.status.pruned_by = prunes.pruner(cluster.state, obj) or record.status.pruned_by
 
     mode = StartWork(partial(jobs.carry_out, cluster))
-    assessment = await Assessor(update, LiveObject(cluster.client, obj), mode).assess()
+    assessment = await Assessor(update, LiveObject(cluster.client, obj), mode, gates).assess()
     await update.save()
     await open_inner_requests(cluster, assessment.inner)
     routine_look = after(update.now, 60) if record.status.phase == "Pending" else None

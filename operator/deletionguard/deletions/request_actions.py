@@ -18,6 +18,7 @@ from deletionguard.deletions import requests
 from deletionguard.deletions.action import Action, ActionRefused, ActionResult
 from deletionguard.deletions.assess import Assessor
 from deletionguard.deletions.engine import LookOnly
+from deletionguard.deletions.gates.registry import Gates
 from deletionguard.deletions.request import open_inner_requests
 from deletionguard.guards import coverage
 from deletionguard.guards.finalizers import own_contents
@@ -31,12 +32,12 @@ class _Request(NamedTuple):
 
 
 def _on_live_object(
-    change: Callable[[ClusterAccess, Action, WatchedObject], Awaitable[ActionResult]],
-) -> Callable[[ClusterAccess, Action], Awaitable[ActionResult]]:
+    change: Callable[[Gates, ClusterAccess, Action, WatchedObject], Awaitable[ActionResult]],
+) -> Callable[[Gates, ClusterAccess, Action], Awaitable[ActionResult]]:
     """Finds the action's object, and saves the records that `change` returns, in their order."""
 
     @functools.wraps(change)
-    async def handler(cluster: ClusterAccess, action: Action) -> ActionResult:
+    async def handler(gates: Gates, cluster: ClusterAccess, action: Action) -> ActionResult:
         unseen = _records_without_object(cluster, action)
         if noted := [record for record in unseen if action.is_noted_in(record)]:
             return ActionResult(f"It was carried out, and {noted[0].spec.target} has gone since", noted)
@@ -48,7 +49,7 @@ def _on_live_object(
             and ApiObject(await LiveObject(cluster.client, obj).read()).created_at > action.created
         ):
             raise ActionRefused(f"{obj.ref} was created after this action was made")
-        result = await change(cluster, action, obj)
+        result = await change(gates, cluster, action, obj)
         for record in result.records:
             await cluster.records.save(record)
         return result
@@ -96,7 +97,7 @@ def _can_be_acted_on(record: Record) -> bool:
 
 
 async def _requests_inside(
-    cluster: ClusterAccess, action: Action, parent: WatchedObject, record: Record
+    gates: Gates, cluster: ClusterAccess, action: Action, parent: WatchedObject, record: Record
 ) -> list[_Request]:
     """The open requests of the guarded objects in a container."""
     graph = cluster.state.graph
@@ -104,7 +105,7 @@ async def _requests_inside(
         uids = [obj.uid for obj in graph.contents(parent) if obj.held]
     else:
         scratch = RecordUpdate(cluster, record.model_copy(deep=True), action.now)
-        assessment = await Assessor(scratch, LiveObject(cluster.client, parent), LookOnly()).assess()
+        assessment = await Assessor(scratch, LiveObject(cluster.client, parent), LookOnly(), gates).assess()
         await open_inner_requests(cluster, assessment.inner)
         uids = [inner.spec.target.uid for inner in assessment.inner]
     found = ((graph.by_uid.get(uid), cluster.records.editable(uid)) for uid in uids)
@@ -131,13 +132,13 @@ async def _homes_out_of_reach(
 
 
 @_on_live_object
-async def approve(cluster: ClusterAccess, action: Action, obj: WatchedObject) -> ActionResult:
+async def approve(gates: Gates, cluster: ClusterAccess, action: Action, obj: WatchedObject) -> ActionResult:
     record, author = await _open_record(cluster, action, obj), action.author.username
     if record.status.phase == "Cancelled":
         raise ActionRefused(record.status.message)
     if author == record.spec.request.by.username:
         raise ActionRefused(f"{author} asked for this deletion, so someone else must approve it")
-    inside = await _requests_inside(cluster, action, obj, record)
+    inside = await _requests_inside(gates, cluster, action, obj, record)
     inner = [request.record for request in inside if _counts_as_vote(cluster, action, request)]
     for voted in inner:
         _vote(action, voted)
@@ -171,7 +172,7 @@ def _vote(action: Action, record: Record) -> None:
 
 
 @_on_live_object
-async def cancel(cluster: ClusterAccess, action: Action, obj: WatchedObject) -> ActionResult:
+async def cancel(gates: Gates, cluster: ClusterAccess, action: Action, obj: WatchedObject) -> ActionResult:
     record = await _open_record(cluster, action, obj)
     if not action.is_noted_in(record):
         if obj.deleted_at or record.status.phase == "Saving":
@@ -184,12 +185,14 @@ async def cancel(cluster: ClusterAccess, action: Action, obj: WatchedObject) -> 
 
 
 @_on_live_object
-async def retry(cluster: ClusterAccess, action: Action, obj: WatchedObject) -> ActionResult:
+async def retry(gates: Gates, cluster: ClusterAccess, action: Action, obj: WatchedObject) -> ActionResult:
     record, done = await _open_record(cluster, action, obj), f"The gates of {obj.ref} run again"
     if action.is_noted_in(record):
         return ActionResult(done, [record])
     inside = (
-        [] if record.status.phase == "Cancelled" else await _requests_inside(cluster, action, obj, record)
+        []
+        if record.status.phase == "Cancelled"
+        else await _requests_inside(gates, cluster, action, obj, record)
     )
     inner = [request.record for request in inside if _run_again(action, request.record)]
     if not _run_again(action, record):
@@ -221,7 +224,7 @@ def _run_again(action: Action, record: Record) -> bool:
 
 
 @_on_live_object
-async def override(cluster: ClusterAccess, action: Action, obj: WatchedObject) -> ActionResult:
+async def override(gates: Gates, cluster: ClusterAccess, action: Action, obj: WatchedObject) -> ActionResult:
     await cluster.records.refresh(obj.record_name)
     attempt = Attempt(by=action.author, at=action.now - timedelta(microseconds=1))
     record = cluster.records.editable(obj.uid) or requests.opened(cluster.state, obj, attempt)
@@ -231,7 +234,7 @@ async def override(cluster: ClusterAccess, action: Action, obj: WatchedObject) -
     await _check_may_override(cluster, action, obj)
     # A live container's override reaches its contents when they are assessed; a volume's never does.
     reaches_inside_now = obj.deleted_at is not None and not obj.is_a(VOLUME)
-    inside = await _requests_inside(cluster, action, obj, record) if reaches_inside_now else []
+    inside = await _requests_inside(gates, cluster, action, obj, record) if reaches_inside_now else []
     if record.status.phase in ("Expired", "Warned", "Cancelled"):
         lifecycle.reopen(record, attempt)
     waived = [*inside, _Request(obj, record)]

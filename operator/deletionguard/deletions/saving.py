@@ -7,15 +7,15 @@ from functools import partial
 from deletionguard.api import names
 from deletionguard.api.record import Restore
 from deletionguard.api.resources import CLAIM, POD
-from deletionguard.brake import counting, ledgers
 from deletionguard.cache import lifecycle, messages
 from deletionguard.cache.objects import ApiObject
 from deletionguard.cache.record_update import LiveObject, RecordUpdate
 from deletionguard.cache.times import after, earliest
 from deletionguard.cache.watched import WatchedObject
 from deletionguard.databases import members as databases_members
-from deletionguard.deletions.assess import Assessor
+from deletionguard.deletions.assess import Assessor, not_confirmed
 from deletionguard.deletions.engine import GateEngine, GateProgress, StartWork
+from deletionguard.deletions.gates.registry import Gates
 from deletionguard.guards import coverage
 from deletionguard.guards.coverage import Hold
 from deletionguard.restores.coming_back import RECREATE
@@ -28,22 +28,21 @@ from deletionguard.secrets import saved_secrets
 
 
 async def reconcile(
-    update: RecordUpdate, obj: WatchedObject, snapshot_jobs: SnapshotJobs, due_names: DueNames
+    update: RecordUpdate, obj: WatchedObject, gates: Gates, snapshot_jobs: SnapshotJobs, due_names: DueNames
 ) -> datetime | None:
     cluster, record = update.cluster, update.record
     record.status.cluster = record.status.cluster or cluster.state.cluster_id
     holds = coverage.holds(cluster.state, obj, update.now)
     target = LiveObject(cluster.client, obj)
-    assessor = Assessor(update, target, StartWork(partial(jobs.carry_out, cluster)))
+    assessor = Assessor(update, target, StartWork(partial(jobs.carry_out, cluster)), gates)
     engine, saver = assessor.engine(holds), Saver(update, target, snapshot_jobs)
 
     newcomer = _new_workload(update, obj)
 
     # A deletion can get past the webhook, so the deciding gates run here too.
     assessment = await assessor.assess()
-    by = record.spec.last_attempt.by.username
-    if not await counting.confirm(cluster, obj, by, assessor.unconfirmed, may_go=assessment.may_go):
-        raise ledgers.kept_changing()  # The draft, with its passes, is dropped.
+    if not await assessor.confirm(assessment):
+        raise not_confirmed()  # The draft, with its passes, is dropped.
     if holds:
         await _note_terms_of_return(update, engine, target)
         await _save_manifest(update, target)

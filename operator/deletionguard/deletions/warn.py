@@ -1,7 +1,6 @@
 """Says what a guard in mode Warn would have done with a DELETE. It refuses nothing, and starts nothing."""
 
 import asyncio
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from deletionguard.api.record import Attempt, Enforcement
@@ -12,9 +11,9 @@ from deletionguard.cache.review import Answer, Review
 from deletionguard.deletions import requests
 from deletionguard.deletions.engine import GateEngine, LookOnly
 from deletionguard.deletions.gates.base import GateContext
+from deletionguard.deletions.gates.registry import Gates
 from deletionguard.deletions.webhook import exists
 from deletionguard.guards import coverage
-from deletionguard.guards.coverage import Hold
 
 _SECONDS_FOR_GATES = 3  # The API server waits five.
 
@@ -24,7 +23,7 @@ class _Forecast(NamedTuple):
     clause: str
 
 
-async def warn(cluster: ClusterAccess, review: Review) -> Answer:
+async def warn(gates: Gates, cluster: ClusterAccess, review: Review) -> Answer:
     obj, now = review.watched(review.old_object or {}), cluster.clock()
     naming = coverage.guards_naming(cluster.state, obj)
     warning = [hold for hold in naming if hold.spec and hold.spec.mode == "Warn"]
@@ -33,7 +32,7 @@ async def warn(cluster: ClusterAccess, review: Review) -> Answer:
     attempt = Attempt(by=review.user_info, at=now, propagation=review.propagation)
     scratch = requests.opened(cluster.state, obj, attempt)
     context = GateContext(cluster, LiveObject(cluster.client, obj, review.old_object), scratch, now)
-    forecast = await _forecast_in_time(context, warning)
+    forecast = await _forecast_in_time(GateEngine(context, warning, LookOnly(), gates.deciding))
     guards = messages.some(f'"{hold.key.label}"' for hold in warning)
     message = (
         f"guard {guards} would have held {obj.ref}, but its mode is Warn, so nothing is saved. "
@@ -50,23 +49,23 @@ async def warn(cluster: ClusterAccess, review: Review) -> Answer:
     return Answer(warnings=[message])
 
 
-async def _forecast_in_time(context: GateContext, holds: Sequence[Hold]) -> _Forecast:
+async def _forecast_in_time(engine: GateEngine) -> _Forecast:
     try:
         async with asyncio.timeout(_SECONDS_FOR_GATES):
-            return await _forecast(context, holds)
+            return await _forecast(engine)
     except TimeoutError:
         return _Forecast(None, "Its gates took too long to say what Enforce would have done")
 
 
-async def _forecast(context: GateContext, holds: Sequence[Hold]) -> _Forecast:
-    engine = GateEngine(context, holds, LookOnly())
+async def _forecast(engine: GateEngine) -> _Forecast:
+    record = engine.context.record
     engine.line_up()
     decided = await engine.decide(under_way=False)
     can_be_saved = await engine.can_be_saved()
     if not decided.cleared or not can_be_saved:
-        why = messages.one_line("; ".join(map(messages.awaited, messages.blockers(context.record))), 300)
+        why = messages.one_line("; ".join(map(messages.awaited, messages.blockers(record))), 300)
         return _Forecast("Refuse", f"Enforce would have refused it: {why.rstrip('.')}")
-    awaits_saving = not all(result.cleared for result in context.record.status.gates)
+    awaits_saving = not all(result.cleared for result in record.status.gates)
     if awaits_saving and await engine.why_nothing_is_saved() is None:
         return _Forecast("Save", "Enforce would have saved its data, and then let it go")
     return _Forecast("Allow", "Enforce would have let it go, with no data to save")

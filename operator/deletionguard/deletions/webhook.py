@@ -4,7 +4,6 @@ from datetime import datetime
 
 from deletionguard.api.record import Attempt, Record
 from deletionguard.api.resources import VOLUME
-from deletionguard.brake import counting, ledgers
 from deletionguard.cache import messages
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.objects import PersistentVolume
@@ -13,15 +12,17 @@ from deletionguard.cache.records import NotSaved
 from deletionguard.cache.review import Answer, Review
 from deletionguard.cache.watched import WatchedObject
 from deletionguard.deletions import requests
-from deletionguard.deletions.assess import Assessment, Assessor
+from deletionguard.deletions.assess import Assessment, Assessor, not_confirmed
 from deletionguard.deletions.engine import LookOnly
+from deletionguard.deletions.gates.registry import Gates
 from deletionguard.guards import coverage
 from deletionguard.guards.finalizers import deploys_guarded_objects, needs_marker, own_contents
 
 _TRIES = 5
+_TRIES_TO_CONFIRM = 20
 
 
-async def judge(cluster: ClusterAccess, review: Review) -> Answer:
+async def judge(gates: Gates, cluster: ClusterAccess, review: Review) -> Answer:
     obj = review.watched(review.old_object) if review.old_object else None
     if not (obj and obj.name and obj.uid):
         return Answer("The request does not say which object it deletes.")
@@ -38,18 +39,18 @@ async def judge(cluster: ClusterAccess, review: Review) -> Answer:
     tries = 0
     while True:
         try:
-            return await _judge_by_gates(cluster, review, obj)
+            return await _judge_by_gates(gates, cluster, review, obj)
         except NotSaved as error:  # A pass counts only once the write has shown that its record is current.
             tries += 1
             if not error.is_conflict or tries == _TRIES:
                 return Answer(f"{obj.ref} is guarded and was not deleted: {error}. Try again.")
 
 
-async def judge_unlisted_app(cluster: ClusterAccess, review: Review) -> Answer:
+async def judge_unlisted_app(gates: Gates, cluster: ClusterAccess, review: Review) -> Answer:
     """Most have no guarded object, and nothing that goes wrong here may hold those up."""
     if not deploys_guarded_objects(cluster.state, review.watched(review.old_object or {})):
         return Answer()
-    return await judge(cluster, review)
+    return await judge(gates, cluster, review)
 
 
 def _may_go_and_come_back(volume: PersistentVolume) -> bool:
@@ -76,12 +77,12 @@ def _own_refusal(cluster: ClusterAccess, obj: WatchedObject, what: str) -> str:
     )
 
 
-async def _judge_by_gates(cluster: ClusterAccess, review: Review, obj: WatchedObject) -> Answer:
+async def _judge_by_gates(gates: Gates, cluster: ClusterAccess, review: Review, obj: WatchedObject) -> Answer:
     state, now = cluster.state, cluster.clock()
     is_guarded = coverage.holds(state, obj, now) or obj.marked or needs_marker(state, obj)
     if state.is_released(obj) or not (is_guarded or deploys_guarded_objects(state, obj)):
         return Answer()
-    update, assessment = await _assess(cluster, review, obj)
+    update, assessment = await _assess(gates, cluster, review, obj)
     record = update.record
     if obj.deleted_at:  # The leader writes its record from here on.
         record.status.message = messages.summary(record)
@@ -100,23 +101,20 @@ async def _judge_by_gates(cluster: ClusterAccess, review: Review, obj: WatchedOb
 
 
 async def _assess(
-    cluster: ClusterAccess, review: Review, obj: WatchedObject
+    gates: Gates, cluster: ClusterAccess, review: Review, obj: WatchedObject
 ) -> tuple[RecordUpdate, Assessment]:
     """If it may go, its guards' brakes have counted it."""
     target = LiveObject(cluster.client, obj, review.old_object)
-    for _ in range(ledgers.TRIES):
+    for _ in range(_TRIES_TO_CONFIRM):
         now = cluster.clock()
         update = RecordUpdate(cluster, _request(cluster, review, obj, now), now)
         if update.record.status.phase == "Saving":
             obj.deleted_at = obj.deleted_at or now  # Another DELETE got there first.
-        assessor = Assessor(update, target, LookOnly(), at_admission=True)
+        assessor = Assessor(update, target, LookOnly(), gates, at_admission=True)
         assessment = await assessor.assess()
-        if review.dry_run or obj.deleted_at:
+        if review.dry_run or obj.deleted_at or await assessor.confirm(assessment):
             return update, assessment
-        by = update.record.spec.last_attempt.by.username
-        if await counting.confirm(cluster, obj, by, assessor.unconfirmed, may_go=assessment.may_go):
-            return update, assessment
-    raise ledgers.kept_changing()
+    raise not_confirmed()
 
 
 def _request(cluster: ClusterAccess, review: Review, obj: WatchedObject, now: datetime) -> Record:

@@ -4,10 +4,7 @@ from collections.abc import Collection
 
 from deletionguard.api.admission import BUILT_IN_TARGETS, autopilot_allows
 from deletionguard.api.guard import GuardSpec
-from deletionguard.api.record import SavedVolume
 from deletionguard.api.resources import Resource
-from deletionguard.cache.objects import PersistentVolume
-from deletionguard.saves.custody import BindingState
 
 
 def why_undefended(kind: Resource, extra_kinds: Collection[tuple[str, str]]) -> str | None:
@@ -31,18 +28,3 @@ def guard_warnings(spec: GuardSpec) -> list[str]:
         "Its only save is the parked volume, and on Autopilot nothing refuses a change to a "
         "PersistentVolume that erases or exposes it. Add a snapshot gate."
     ]
-
-
-def why_may_be_erased(saved: SavedVolume, where: BindingState, volume: PersistentVolume) -> str | None:
-    """A provisioner erases a parked volume as soon as its policy is Delete, and then deletes it.
-
-    Both can happen before the operator looks, so a missing volume does not prove that its disk is there.
-    """
-    if saved.state != "Parked" or not PersistentVolume(saved.manifest or {}).has_provisioner:
-        return None
-    if where is BindingState.ABSENT:
-        return "its PersistentVolume was deleted"
-    is_unbound = where not in (BindingState.BOUND, BindingState.SAVED_AGAIN)
-    if is_unbound and volume.reclaim_policy != "Retain":
-        return f"its reclaim policy was changed to {volume.reclaim_policy}"
-    return None

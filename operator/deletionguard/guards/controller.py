@@ -1,7 +1,7 @@
 """Reconciles a guard: stores its terms, then says in its status where it stands."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -11,21 +11,19 @@ from deletionguard.api.base import Selection
 from deletionguard.api.guard import GuardSpec, GuardStatus
 from deletionguard.api.record import Record
 from deletionguard.api.resources import Obj
-from deletionguard.brake import controller as brake_controller
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.metrics import Metrics
+from deletionguard.cache.state import ClusterState
 from deletionguard.cache.stored_spec import GuardKey
 from deletionguard.cache.times import after, earliest, seconds_until
+from deletionguard.cache.watched import WatchedObject
 from deletionguard.cache.work import GuardWork, WorkScheduler
-from deletionguard.databases import advice as databases_advice
 from deletionguard.guards import autopilot, coverage, guard_status, guard_warnings, readiness, spec_updates
 from deletionguard.guards.finalizer_controller import FinalizerController
 from deletionguard.guards.guard_status import GuardFindings, GuardProblem
 from deletionguard.guards.inventory import GuardInventory
-from deletionguard.guards.readiness import Readiness
+from deletionguard.guards.readiness import GateCheck, Readiness
 from deletionguard.kube.client import ApiError
-from deletionguard.secrets import needs
-from deletionguard.trail.recorder import EditRecorder
 
 _RECHECK = 5.0  # No watch says that a right was granted or an aggregated API came back.
 _CLAIMS_APPEAR_IN = 30.0
@@ -37,6 +35,18 @@ class _Revision(NamedTuple):
     generation: int
 
 
+class GuardParts(NamedTuple):
+    """Holds what the packages above this one add to a guard's reconcile."""
+
+    check_gate: GateCheck
+    warnings: Sequence[
+        Callable[[ClusterState, GuardSpec, Sequence[WatchedObject]], list[str]]
+    ]  # Of its claims.
+    after_store: Callable[[ClusterAccess, GuardKey], Awaitable[None]]
+    # It adds to the findings and the status, and returns when those are out of date.
+    report: Callable[[ClusterState, GuardKey, GuardFindings, GuardStatus, datetime], datetime | None]
+
+
 class GuardController:
     def __init__(
         self,
@@ -44,10 +54,12 @@ class GuardController:
         scheduler: WorkScheduler,
         finalizers: FinalizerController,
         metrics: Metrics,
-        edits: EditRecorder,
+        parts: GuardParts,
+        record_edit: Callable[[GuardKey, Obj | None, datetime], Awaitable[None]],
         is_settling: Callable[[], bool],
     ) -> None:
-        self._edits = edits
+        self._parts = parts
+        self._record_edit = record_edit
         self._cluster = cluster
         self._scheduler = scheduler
         self._finalizers = finalizers
@@ -71,7 +83,7 @@ class GuardController:
     async def reconcile(self, key: GuardKey) -> float | None:
         now = self._cluster.clock()
         guard = await self._cluster.client.get(key.resource, key.namespace, key.name)
-        await self._edits.record(key, guard, now)
+        await self._record_edit(key, guard, now)
         due = (
             await self._reconcile_present(key, guard, now)
             if guard
@@ -131,7 +143,7 @@ class GuardController:
         claims_due = _demand_claims(guard, spec, inventory, found, now)
         self._measure_age(key, records)
         status = _counts(key, inventory, records)
-        status.brake = brake_controller.report(self._cluster.state, key, found, now)
+        report_due = self._parts.report(self._cluster.state, key, found, status, now)
         await self._report(key, guard, found, status)
 
         if is_protecting:
@@ -139,7 +151,7 @@ class GuardController:
         awaits_grant = not checked.is_sound or (found.claimless and inventory.unfollowed)
         return earliest(
             claims_due,
-            brake_controller.end_of_suspension(self._cluster.state, key, now),
+            report_due,
             _end_of_lingering(inventory, now),
             after(now, _RECHECK) if awaits_grant else None,
         )
@@ -148,7 +160,7 @@ class GuardController:
         self, key: GuardKey, spec: GuardSpec | None, checked: Readiness, now: datetime
     ) -> GuardInventory:
         inventory = await spec_updates.store(self._cluster, key, spec, checked.resources, now)
-        await brake_controller.remove_if_unused(self._cluster, key)
+        await self._parts.after_store(self._cluster, key)
         self._scheduler.counting_cost[key] = inventory.protected / _OBJECTS_COUNTED_A_SECOND
         return inventory
 
@@ -157,7 +169,7 @@ class GuardController:
         found_ready = self._found_ready  # If it is replaced meanwhile, what we find is out of date.
         if key in found_ready and found_ready[key][0] == revision:
             return found_ready[key][1]
-        checked = await readiness.check(self._cluster, key, spec)
+        checked = await readiness.check(self._cluster, key, spec, self._parts.check_gate)
         if checked.is_sound:
             found_ready[key] = revision, checked
         return checked
@@ -194,8 +206,8 @@ class GuardController:
         )[:10]
         if self._cluster.settings.autopilot:
             found.warnings += autopilot.guard_warnings(spec)
-        found.warnings += databases_advice.guard_warnings(spec, inventory.claims)
-        found.warnings += needs.pin_warnings(state, inventory.claims)
+        for warnings in self._parts.warnings:
+            found.warnings += warnings(state, spec, inventory.claims)
         for trouble in self._finalizers.troubles.values():
             if key in trouble.guards:
                 (found.unready if trouble.makes_unready else found.failed).append(trouble.problem)

@@ -1,5 +1,6 @@
 """Checks a guard before anyone deletes: its kinds, its rights, its gates."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from deletionguard.api.base import Selection
@@ -11,11 +12,14 @@ from deletionguard.cache.evaluator import EvaluationError
 from deletionguard.cache.kinds import TARGET_VERBS, KindError, KindNotInstalled
 from deletionguard.cache.messages import some
 from deletionguard.cache.stored_spec import GuardKey
-from deletionguard.deletions.gates.base import GuardGate
-from deletionguard.deletions.gates.registry import GATES
 from deletionguard.guards import autopilot
 from deletionguard.guards.guard_status import GuardProblem
-from deletionguard.secrets import needs
+
+SECRETS_NOT_ENABLED = (
+    "keepSecrets is set, but the operator has no right to Secrets. "
+    "Set the chart value keepSecrets to true, or remove the field"
+)
+GateCheck = Callable[[ClusterAccess, GuardKey, GuardSpec, Gate], Awaitable[GuardProblem | None]]
 
 
 @dataclass
@@ -30,7 +34,7 @@ class Readiness:
         return not self.problems and not self.not_installed
 
 
-async def check(cluster: ClusterAccess, key: GuardKey, spec: GuardSpec) -> Readiness:
+async def check(cluster: ClusterAccess, key: GuardKey, spec: GuardSpec, check_gate: GateCheck) -> Readiness:
     checked = Readiness()
     for target in spec.targets:
         try:
@@ -45,10 +49,10 @@ async def check(cluster: ClusterAccess, key: GuardKey, spec: GuardSpec) -> Readi
                 message = f"target {target}: no gate applies to it; add one that does, or use mode Locked"
                 checked.problems.append(GuardProblem("NoGateApplies", message))
     for gate in spec.gates:
-        if problem := await _problem_of(cluster, key, spec, gate):
+        if problem := await _problem_of_when(cluster, gate) or await check_gate(cluster, key, spec, gate):
             checked.problems.append(problem._replace(message=f'gate "{gate.name}": {problem.message}'))
     if spec.keep_secrets and not cluster.settings.keep_secrets:
-        checked.problems.append(GuardProblem("SecretsNotEnabled", needs.NOT_ENABLED))
+        checked.problems.append(GuardProblem("SecretsNotEnabled", SECRETS_NOT_ENABLED))
     if why := await _compile_error(cluster, spec.restore_when):
         checked.problems.append(GuardProblem("InvalidExpression", f"its restoreWhen does not compile: {why}"))
     if unknown := [name for name in spec.unknown_fields() if not name.startswith("gates.")]:
@@ -70,12 +74,10 @@ def _problems_on_autopilot(cluster: ClusterAccess, target: Selection, kind: Reso
     return [GuardProblem("KindNotDefended", f"target {target}: {why}")] if why else []
 
 
-async def _problem_of(
-    cluster: ClusterAccess, key: GuardKey, spec: GuardSpec, gate: Gate
-) -> GuardProblem | None:
+async def _problem_of_when(cluster: ClusterAccess, gate: Gate) -> GuardProblem | None:
     if why := await _compile_error(cluster, gate.when):
         return GuardProblem("InvalidExpression", f"its `when` does not compile: {why}")
-    return await GATES[gate.type].find_problem(cluster, GuardGate(key, spec, gate, gate.settings))
+    return None
 
 
 async def _compile_error(cluster: ClusterAccess, expression: str | None) -> str | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
+from functools import partial
 
 from deletionguard.api import names
 from deletionguard.api.action import ActionSpec, ActionStatus, ActionType
@@ -15,6 +16,7 @@ from deletionguard.cache.work import ActionWork, WorkScheduler
 from deletionguard.deletions import request_actions, used_actions
 from deletionguard.deletions.action import Action, ActionRefused, ActionResult
 from deletionguard.deletions.copies import CopyController
+from deletionguard.manager.parts import GATES, RESTORE_PARTS
 from deletionguard.restores import vault_actions
 
 _VALID_FOR = timedelta(hours=1)
@@ -23,16 +25,16 @@ _KEPT_FOR = timedelta(days=30)
 
 async def _cancel(cluster: ClusterAccess, action: Action) -> ActionResult:
     return await vault_actions.cancel_restore(cluster, action) or await request_actions.cancel(
-        cluster, action
+        GATES, cluster, action
     )
 
 
 _HANDLERS: dict[ActionType, Callable[[ClusterAccess, Action], Awaitable[ActionResult]]] = {
-    "Approve": request_actions.approve,
+    "Approve": partial(request_actions.approve, GATES),
     "Cancel": _cancel,
-    "Retry": request_actions.retry,
-    "Override": request_actions.override,
-    "Restore": vault_actions.restore,
+    "Retry": partial(request_actions.retry, GATES),
+    "Override": partial(request_actions.override, GATES),
+    "Restore": partial(vault_actions.restore, RESTORE_PARTS),
     "Purge": vault_actions.purge,
     "Resume": brake_controller.resume,
 }

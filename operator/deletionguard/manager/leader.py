@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from deletionguard.api import names
 from deletionguard.api.resources import CLUSTER_GUARD, GUARD, JOB, SNAPSHOT, SNAPSHOT_CONTENT, Obj
 from deletionguard.cache.access import ClusterAccess
-from deletionguard.cache.events import Announcer, Events
+from deletionguard.cache.events import Events
 from deletionguard.cache.metrics import Metrics
 from deletionguard.cache.stored_spec import GuardKey
 from deletionguard.cache.view import Listener
@@ -34,13 +34,16 @@ from deletionguard.guards.controller import GuardController
 from deletionguard.guards.finalizer_controller import FinalizerController
 from deletionguard.kube.informer import Cache, key_of
 from deletionguard.kube.queue import Priority
+from deletionguard.manager import parts
 from deletionguard.manager.actions import ActionController
+from deletionguard.manager.announcer import Announcer
 from deletionguard.manager.records import DeletionController
 from deletionguard.manager.registration import Registration
 from deletionguard.manager.triggers import Triggers
+from deletionguard.notify import notices
 from deletionguard.notify.notifier import Notifier
 from deletionguard.restores.due_names import DueNames
-from deletionguard.restores.new_claims import NewClaimController
+from deletionguard.restores.new_claims import EmptyStart, NewClaimController
 from deletionguard.saves import housekeeping, measures
 from deletionguard.saves.forced_pods import ForcedPodController
 from deletionguard.saves.snapshot_jobs import SnapshotJobs
@@ -92,13 +95,19 @@ class Leader:
         self._finalizers = FinalizerController(cluster, scheduler, self._events)
         self._secrets = SecretController(cluster, scheduler, self._finalizers, self._events)
         self._guards = GuardController(
-            cluster, scheduler, self._finalizers, metrics, self._edits, self._is_settling
+            cluster,
+            scheduler,
+            self._finalizers,
+            metrics,
+            parts.GUARD_PARTS,
+            self._edits.record,
+            self._is_settling,
         )
         self._deletions = DeletionController(
             cluster, scheduler, self._finalizers, self._jobs, self._due_names
         )
         self._new_claims = NewClaimController(
-            cluster, self._finalizers, self._events, metrics, self._notifier
+            cluster, self._finalizers, self._events, metrics, parts.RESTORE_PARTS, self._notify_of_empty_start
         )
         self._forced_pods = ForcedPodController(cluster, scheduler)
         self._actions = ActionController(cluster, scheduler, self._copies, metrics)
@@ -193,6 +202,9 @@ class Leader:
             case Task.MEASURE_SAVED:
                 measures.measure_records(self._cluster, self._metrics)
         return None
+
+    def _notify_of_empty_start(self, claim_uid: str, start: EmptyStart | None) -> None:
+        self._notifier.post(claim_uid, [notices.started_empty(*start)] if start else [])
 
     def _rules_are_current(self) -> bool:
         is_due = self.scheduler.queue.has(Task.REGISTER_WEBHOOKS, Priority.URGENT)

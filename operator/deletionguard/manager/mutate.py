@@ -7,6 +7,7 @@ from deletionguard.cache.objects import ApiObject, PersistentVolumeClaim
 from deletionguard.cache.review import Answer, Review
 from deletionguard.databases import webhook as databases_webhook
 from deletionguard.guards import coverage
+from deletionguard.manager.parts import RESTORE_PARTS
 from deletionguard.restores import webhook as restores_webhook
 from deletionguard.saves.claims import requested_bytes
 from deletionguard.secrets import webhook as secrets_webhook
@@ -29,7 +30,7 @@ async def create(cluster: ClusterAccess, review: Review) -> Answer:
     if holds and not answer.refusal:
         await secrets_webhook.before_owner(cluster, review, obj)
     if obj.is_a(CLAIM):
-        await restores_webhook.fill(cluster, review, answer)
+        await restores_webhook.fill(RESTORE_PARTS, cluster, review, answer)
     return answer
 
 

@@ -14,6 +14,7 @@ from deletionguard.cache.watched import WatchedObject
 from deletionguard.cache.work import DeletionWork, WorkScheduler
 from deletionguard.deletions import request, requests, saving
 from deletionguard.guards.finalizer_controller import FinalizerController
+from deletionguard.manager.parts import GATES
 from deletionguard.restores import controller as restores_controller
 from deletionguard.restores.due_names import DueNames
 from deletionguard.saves import retention
@@ -46,9 +47,9 @@ class DeletionController:
         update = RecordUpdate(self._cluster, record, now)
 
         if obj and obj.deleted_at and obj.held and not record.is_released:
-            gates_due = await saving.reconcile(update, obj, self._jobs, self._due_names)
+            gates_due = await saving.reconcile(update, obj, GATES, self._jobs, self._due_names)
         else:
-            gates_due = await request.reconcile(update, obj)
+            gates_due = await request.reconcile(update, obj, GATES)
         if record.is_released:
             await retention.take_over(update)
             if obj:

@@ -5,6 +5,7 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 
 import orjson
 import structlog
@@ -20,6 +21,7 @@ from deletionguard.deletions import warn
 from deletionguard.deletions import webhook as deletions_webhook
 from deletionguard.kube.client import ApiError
 from deletionguard.manager import mutate
+from deletionguard.manager.parts import GATES, RESTORE_PARTS
 from deletionguard.restores import webhook as restores_webhook
 from deletionguard.saves import webhook as saves_webhook
 from deletionguard.secrets import webhook as secrets_webhook
@@ -30,12 +32,12 @@ LARGEST_REVIEW = 16 * 2**20  # An update carries two objects, and the API server
 _SECONDS = 12
 _Hook = Callable[[ClusterAccess, Review], Awaitable[Answer]]
 _HOOKS: dict[str, _Hook] = {
-    "delete": deletions_webhook.judge,
-    "deployer": deletions_webhook.judge_unlisted_app,
-    "warn": warn.warn,
+    "delete": partial(deletions_webhook.judge, GATES),
+    "deployer": partial(deletions_webhook.judge_unlisted_app, GATES),
+    "warn": partial(warn.warn, GATES),
     "create": mutate.create,
     "update": mutate.update,
-    "filled": restores_webhook.refuse_unless_filled,
+    "filled": partial(restores_webhook.refuse_unless_filled, RESTORE_PARTS),
     "database": databases_webhook.hold_for_claims,
     "volume": saves_webhook.defend,
     "author": mutate.author,

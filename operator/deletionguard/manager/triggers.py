@@ -22,7 +22,6 @@ from deletionguard.api.resources import (
     may_have_claims,
 )
 from deletionguard.brake.ledger import BrakeLedger
-from deletionguard.cache.events import Announcer
 from deletionguard.cache.objects import ApiObject
 from deletionguard.cache.state import ClusterState
 from deletionguard.cache.stored_spec import GuardKey, StoredSpec
@@ -44,6 +43,7 @@ from deletionguard.cache.work import (
 )
 from deletionguard.guards import coverage
 from deletionguard.manager import gitops_triggers
+from deletionguard.manager.announcer import Announcer
 from deletionguard.restores.due_names import DueNames, claim_names
 from deletionguard.saves import custody
 from deletionguard.saves.snapshot_jobs import snapshots_of

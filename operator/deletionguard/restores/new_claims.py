@@ -1,9 +1,12 @@
 """Looks after a claim that has the name of a save, or waits for one: fills it, or says that it is empty."""
 
 from collections import Counter
+from collections.abc import Callable
 from datetime import datetime
+from typing import NamedTuple
 
 from deletionguard.api import names
+from deletionguard.api.record import Ref
 from deletionguard.api.resources import CLAIM
 from deletionguard.cache import messages
 from deletionguard.cache.access import ClusterAccess
@@ -11,18 +14,23 @@ from deletionguard.cache.events import Events
 from deletionguard.cache.metrics import Metrics
 from deletionguard.cache.objects import PersistentVolumeClaim
 from deletionguard.cache.watched import WatchedObject
-from deletionguard.databases import advice as databases_advice
 from deletionguard.guards import coverage
 from deletionguard.guards.finalizer_controller import FinalizerController, ObjectTrouble
 from deletionguard.guards.guard_status import GuardProblem
-from deletionguard.notify import notices
-from deletionguard.notify.notifier import Notifier
 from deletionguard.restores.coming_back import AwaitSave, FromSave, Refuse, how_to_start, is_of_empty_database
+from deletionguard.restores.parts import RestoreParts
 from deletionguard.restores.webhook import with_restore
 from deletionguard.saves import catalog
 from deletionguard.saves.catalog import Save
 
 _RECHECK = 30.0
+
+
+class EmptyStart(NamedTuple):
+    claim: Ref
+    created_at: datetime
+    missed: Save
+    message: str
 
 
 class NewClaimController:
@@ -32,9 +40,11 @@ class NewClaimController:
         finalizers: FinalizerController,
         events: Events,
         metrics: Metrics,
-        notifier: Notifier,
+        parts: RestoreParts,
+        notify: Callable[[str, EmptyStart | None], None],
     ) -> None:
-        self._notifier = notifier
+        self._parts = parts
+        self._notify = notify  # It gets the claim's UID.
         self._cluster = cluster
         self._finalizers = finalizers
         self._events = events
@@ -85,11 +95,11 @@ class NewClaimController:
         if _has_data_of_its_own(claim, missed):
             self._report(watched.uid, None)
             return
-        message = _started_empty(watched, missed, inherits=catalog.inherits(state, missed.record))
-        self._events.emit(watched.ref, "SavedDataExists", f"This claim {message}")
-        self._notifier.post(
-            watched.uid, [notices.started_empty(watched.ref, claim.created_at, missed, message)]
+        message = _started_empty(
+            watched, self._parts.advice_if_empty(missed), inherits=catalog.inherits(state, missed.record)
         )
+        self._events.emit(watched.ref, "SavedDataExists", f"This claim {message}")
+        self._notify(watched.uid, EmptyStart(watched.ref, claim.created_at, missed, message))
         was_promised = missed.record.status.restore_on_recreate
         holds = coverage.holds(state, watched, now)
         guards = [hold.key for hold in holds if hold.spec and (was_promised or hold.spec.restore_on_recreate)]
@@ -117,7 +127,7 @@ class NewClaimController:
         if trouble:
             self._started_empty[uid] = namespace
         else:
-            self._notifier.post(uid, [])
+            self._notify(uid, None)
         if was_empty != (trouble is not None):
             self._metrics.started_empty.clear()
             for counted, count in Counter(self._started_empty.values()).items():
@@ -144,12 +154,11 @@ def _has_data_of_its_own(claim: PersistentVolumeClaim, missed: Save) -> bool:
     return is_asked_for or claim.is_of_backup_tool or is_on_saved_volume or has_other_source
 
 
-def _started_empty(claim: WatchedObject, missed: Save, *, inherits: bool) -> str:
+def _started_empty(claim: WatchedObject, advice: str | None, *, inherits: bool) -> str:
     restore = messages.command("restore", claim.ref)
     dismiss = f"If it is meant to be empty, annotate it {names.RESTORE_FROM}=none"
-    if inherits and (database := databases_advice.saved_database(missed)):
-        steps = databases_advice.steps_back(database, missed)
-        return f"started empty, but older data is saved. If all of {database} is empty, {steps}. {dismiss}"
+    if inherits and advice:
+        return f"started empty, but older data is saved. {advice}. {dismiss}"
     if inherits:
         return (
             "started empty, but the data of an earlier claim of its name is saved. To bring that back: "

@@ -10,12 +10,11 @@ from deletionguard.api.resources import CLAIM, NAMESPACE, RECORD, SNAPSHOT
 from deletionguard.cache import lifecycle, messages
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.objects import ApiObject, PersistentVolume
-from deletionguard.databases import newer_database
 from deletionguard.deletions.action import Action, ActionRefused, ActionResult
 from deletionguard.restores.coming_back import RECREATE
+from deletionguard.restores.parts import RestoreParts
 from deletionguard.saves import catalog
 from deletionguard.saves.purge import reaches
-from deletionguard.secrets import saved_secrets
 
 _CREATE_IS_STORED_IN = timedelta(seconds=3)  # As a rule. A claim that comes later stays Pending.
 
@@ -43,7 +42,7 @@ def _draft(cluster: ClusterAccess, record: Record) -> Record:
     return update
 
 
-async def restore(cluster: ClusterAccess, action: Action) -> ActionResult:
+async def restore(parts: RestoreParts, cluster: ClusterAccess, action: Action) -> ActionResult:
     if action.reached:
         known = cluster.state.records_by_name
         reached = [known[name] for name in action.reached if name in known]
@@ -60,7 +59,7 @@ async def restore(cluster: ClusterAccess, action: Action) -> ActionResult:
     for record in (*records, *holders):
         if any(entry.id == action.uid for entry in record.status.restores):
             return _restore_progress(action, [record])
-    return await _start_restore(cluster, action)
+    return await _start_restore(parts, cluster, action)
 
 
 def _joined_in_vain(cluster: ClusterAccess, action: Action, records: list[Record]) -> bool:
@@ -72,14 +71,14 @@ def _joined_in_vain(cluster: ClusterAccess, action: Action, records: list[Record
     return later is not None and later.status.phase in ("Saving", "Deleted")
 
 
-async def _start_restore(cluster: ClusterAccess, action: Action) -> ActionResult:
+async def _start_restore(parts: RestoreParts, cluster: ClusterAccess, action: Action) -> ActionResult:
     target = action.spec.target
     entry = await _new_restore(cluster, action)
     there = ApiObject(
         await cluster.client.get(SNAPSHOT if entry.as_snapshot else CLAIM, entry.namespace, entry.name) or {}
     )
-    entry.may_copy_secrets = await _may_copy_secrets(cluster, action, entry)
-    await _refuse_if_unused(cluster, action, entry, there)
+    entry.may_copy_secrets = await _may_copy_secrets(parts, cluster, action, entry)
+    await _refuse_if_unused(parts, cluster, action, entry, there)
     # Chosen after the last wait, so that the record that decides is the one that is written.
     records = _records_of_claim(cluster, action)
     save = catalog.choose_save(catalog.saves_in(records), target.name, target.uid)
@@ -125,13 +124,15 @@ async def _await_abandoned_restore(cluster: ClusterAccess, action: Action, store
     return None
 
 
-async def _refuse_if_unused(cluster: ClusterAccess, action: Action, entry: Restore, there: ApiObject) -> None:
+async def _refuse_if_unused(
+    parts: RestoreParts, cluster: ClusterAccess, action: Action, entry: Restore, there: ApiObject
+) -> None:
     target = action.spec.target
     save = catalog.choose_save(catalog.saves_in(_records_of_claim(cluster, action)), target.name, target.uid)
     is_in_place = (entry.namespace, entry.name) == (action.home, target.name) and not entry.as_snapshot
     if save is None or not is_in_place or _same_restore(save.record, entry, there):
         return
-    if why := await newer_database.why_unused(cluster.client, save, cluster.state.records_in(save.namespace)):
+    if why := await parts.why_unused(cluster.client, save, cluster.state.records_in(save.namespace)):
         raise ActionRefused(why)
 
 
@@ -144,13 +145,15 @@ async def _join(cluster: ClusterAccess, action: Action, stored: Record, running:
     return _restore_progress(action, [record])
 
 
-async def _may_copy_secrets(cluster: ClusterAccess, action: Action, entry: Restore) -> bool | None:
+async def _may_copy_secrets(
+    parts: RestoreParts, cluster: ClusterAccess, action: Action, entry: Restore
+) -> bool | None:
     target = action.spec.target
     save = catalog.choose_save(catalog.saves_in(_records_of_claim(cluster, action)), target.name, target.uid)
     if save is None:
         return None
     holder = catalog.present_holder(save, cluster.state.records)
-    return await saved_secrets.may_copy(cluster, action.author, holder, entry) or None
+    return await parts.may_copy_secrets(cluster, action.author, holder, entry) or None
 
 
 def _why_nothing_is_saved(action: Action, records: Sequence[Record]) -> str:

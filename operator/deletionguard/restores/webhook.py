@@ -16,7 +16,6 @@ from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.objects import PersistentVolumeClaim
 from deletionguard.cache.records import NotSaved
 from deletionguard.cache.review import Answer, Review
-from deletionguard.databases import members as databases_members
 from deletionguard.guards import coverage
 from deletionguard.kube.client import ApiError
 from deletionguard.restores.coming_back import (
@@ -29,40 +28,41 @@ from deletionguard.restores.coming_back import (
     how_to_start,
     source_of,
 )
+from deletionguard.restores.parts import RestoreParts
 from deletionguard.saves import catalog, claims
 
 _PAUSES = (0, 0.05, 0.1, 0.2, 0.4)
 
 
-async def fill(cluster: ClusterAccess, review: Review, answer: Answer) -> None:
+async def fill(parts: RestoreParts, cluster: ClusterAccess, review: Review, answer: Answer) -> None:
     """One failed request does not end it."""
     for pause in _PAUSES:
         with contextlib.suppress(ApiError, NotSaved):
-            return await _fill(cluster, review, answer)
+            return await _fill(parts, cluster, review, answer)
         await asyncio.sleep(pause)
-    return await _fill(cluster, review, answer)
+    return await _fill(parts, cluster, review, answer)
 
 
-async def refuse_unless_filled(cluster: ClusterAccess, review: Review) -> Answer:
+async def refuse_unless_filled(parts: RestoreParts, cluster: ClusterAccess, review: Review) -> Answer:
     claim = _new_claim(review)
     await _catch_up(cluster, claim)
-    if isinstance(_start(cluster, review, claim), AsDeclared):
+    if isinstance(_start(parts, cluster, review, claim), AsDeclared):
         return Answer()
     return Answer(
         f"Claim {claim.name} has saved data that DeletionGuard could not give it just now. Try again."
     )
 
 
-async def _fill(cluster: ClusterAccess, review: Review, answer: Answer) -> None:
+async def _fill(parts: RestoreParts, cluster: ClusterAccess, review: Review, answer: Answer) -> None:
     claim = _new_claim(review)
     if (claim.data_source_name or "").startswith(names.AWAITED_PREFIX):
         return  # Two webhooks can lead here.
     if review.user_info.username == f"system:serviceaccount:{cluster.settings.namespace}:{names.OPERATOR}":
         return  # A restore is making it.
     await _catch_up(cluster, claim)
-    start = _start(cluster, review, claim)
+    start = _start(parts, cluster, review, claim)
     running = _running_restore(cluster, claim, start)
-    if (running or not isinstance(start, AsDeclared)) and (why := databases_members.why_not_filled(claim)):
+    if (running or not isinstance(start, AsDeclared)) and (why := parts.why_not_filled(claim)):
         start, running = Refuse(why), None
     if running:
         if not review.dry_run:
@@ -122,7 +122,9 @@ def _last_change(record: Record) -> datetime:
     return record.status.released_at or record.spec.last_attempt.at
 
 
-def _start(cluster: ClusterAccess, review: Review, claim: PersistentVolumeClaim) -> Start:
+def _start(
+    parts: RestoreParts, cluster: ClusterAccess, review: Review, claim: PersistentVolumeClaim
+) -> Start:
     state, now = cluster.state, cluster.clock()
     same_name = state.graph.claim(claim.namespace, claim.name)
     record = state.records.get(same_name.uid) if same_name else None
@@ -132,7 +134,7 @@ def _start(cluster: ClusterAccess, review: Review, claim: PersistentVolumeClaim)
         and (record is None or record.status.phase not in ("Saving", "Deleted"))
     ):
         return AsDeclared()  # The name is taken, so this CREATE will fail.
-    if databases_members.joins_running_database(state, claim):
+    if parts.is_filled_by_owner(state, claim):
         return AsDeclared()
     holds = coverage.holds(state, review.watched(claim.raw), now)
     return how_to_start(

@@ -13,9 +13,8 @@ from deletionguard.api.resources import CLAIM, VOLUME, Obj
 from deletionguard.cache import lifecycle
 from deletionguard.cache.objects import RECLAIM_POLICY, ClaimRef, PersistentVolume, PersistentVolumeClaim
 from deletionguard.cache.record_update import RecordUpdate
-from deletionguard.guards import autopilot
 from deletionguard.kube.client import ApiError
-from deletionguard.saves import custody, metadata
+from deletionguard.saves import autopilot, custody, metadata
 from deletionguard.saves.claims import abridged, saved_claim
 from deletionguard.saves.custody import BindingState
 

@@ -13,6 +13,7 @@ from deletionguard.guards import coverage
 from deletionguard.guards.coverage import Hold
 from deletionguard.guards.finalizer_controller import FinalizerController, ObjectTrouble
 from deletionguard.guards.guard_status import GuardProblem
+from deletionguard.guards.readiness import SECRETS_NOT_ENABLED
 from deletionguard.kube.client import ApiError
 from deletionguard.kube.informer import Informer, Key, key_of
 from deletionguard.secrets import copies, needs
@@ -47,7 +48,7 @@ class SecretController:
             on_state=self._watch_changed,
         )
         is_enabled = cluster.settings.keep_secrets
-        self._index.why_blind = "Secrets are not watched yet" if is_enabled else needs.NOT_ENABLED
+        self._index.why_blind = "Secrets are not watched yet" if is_enabled else SECRETS_NOT_ENABLED
 
     async def watch(self) -> None:
         if self._cluster.settings.keep_secrets:

@@ -7,6 +7,7 @@ begins. So what is kept with a save is what its data was last used with.
 from collections.abc import Sequence
 from datetime import datetime
 
+from deletionguard.api.guard import GuardSpec
 from deletionguard.api.record import Record, Restore
 from deletionguard.api.resources import JOB, POD, REPLICA_SET, VOLUME
 from deletionguard.cache.messages import some
@@ -18,10 +19,6 @@ from deletionguard.saves import catalog
 from deletionguard.saves.expiry import is_due
 from deletionguard.secrets.index import KeptSecret, SecretOrigin
 
-NOT_ENABLED = (
-    "keepSecrets is set, but the operator has no right to Secrets. "
-    "Set the chart value keepSecrets to true, or remove the field"
-)
 _MADE_AGAIN_BY_OWNER = (POD, REPLICA_SET, JOB)
 
 
@@ -171,7 +168,7 @@ def other_claims_using(state: ClusterState, restore: Restore, name: str, uid: st
     return using
 
 
-def pin_warnings(state: ClusterState, claims: Sequence[WatchedObject]) -> list[str]:
+def pin_warnings(state: ClusterState, spec: GuardSpec, claims: Sequence[WatchedObject]) -> list[str]:
     places = {(claim.namespace, name) for claim in claims for name in state.secrets.of_claim(claim.uid)}
     live = state.secrets.live
     pinned = sorted("/".join(place) for place in places if place in live and live[place].is_pinned)

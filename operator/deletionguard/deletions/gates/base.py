@@ -54,6 +54,11 @@ class NeedsWork(Outcome):
     work: JobWork
 
 
+@dataclass(frozen=True, kw_only=True)
+class Unconfirmed(Outcome):
+    """The outcome was judged from a cache. It must be confirmed before the object goes."""
+
+
 class GateKind(Generic[S]):
     async def find_problem(self, cluster: ReadOnlyCluster, gate: GuardGate[S]) -> GuardProblem | None:
         """Why the gate could not work for any object, found before anyone deletes."""

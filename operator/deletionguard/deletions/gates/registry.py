@@ -1,11 +1,15 @@
-"""Every gate, by the name that it has in a guard."""
+"""Lists the gates by the names that they have in a guard. The manager adds those of other packages."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from deletionguard.brake.gate import BrakeKind
+from deletionguard.api.gates import Gate
+from deletionguard.api.guard import GuardSpec
+from deletionguard.cache.access import ClusterAccess
+from deletionguard.cache.stored_spec import GuardKey
+from deletionguard.cache.watched import WatchedObject
 from deletionguard.deletions.gates.approval import ApprovalKind
-from deletionguard.deletions.gates.base import DecidingGate, GateKind, PreservingGate
+from deletionguard.deletions.gates.base import DecidingGate, GuardGate, PreservingGate, Unconfirmed
 from deletionguard.deletions.gates.check import CheckKind
 from deletionguard.deletions.gates.delay import DelayKind
 from deletionguard.deletions.gates.job import JobKind
@@ -14,10 +18,10 @@ from deletionguard.deletions.gates.retired import RetiredKind
 from deletionguard.deletions.gates.snapshot import SnapshotKind
 from deletionguard.deletions.gates.unknown import UnknownKind
 from deletionguard.deletions.gates.unused import UnusedKind
+from deletionguard.guards.guard_status import GuardProblem
 
 DECIDING: Mapping[str, DecidingGate[Any]] = {
     "approval": ApprovalKind(),
-    "brake": BrakeKind(),
     "check": CheckKind(),
     "delay": DelayKind(),
     "job": JobKind(),
@@ -29,4 +33,17 @@ PRESERVING: Mapping[str, PreservingGate[Any]] = {
     "retainVolume": RetainVolumeKind(),
     "snapshot": SnapshotKind(),
 }
-GATES: Mapping[str, GateKind[Any]] = {**DECIDING, **PRESERVING}
+
+
+class Gates(NamedTuple):
+    """Holds all deciding gates, and the step that confirms their `Unconfirmed` outcomes."""
+
+    deciding: Mapping[str, DecidingGate[Any]]
+    # It gets the object, who deletes it, the outcomes, and whether it may go. It says whether they stand.
+    confirm: Callable[[ClusterAccess, WatchedObject, str, Sequence[Unconfirmed], bool], Awaitable[bool]]
+
+    async def find_problem(
+        self, cluster: ClusterAccess, key: GuardKey, spec: GuardSpec, gate: Gate
+    ) -> GuardProblem | None:
+        kind = self.deciding.get(gate.type) or PRESERVING[gate.type]
+        return await kind.find_problem(cluster, GuardGate(key, spec, gate, gate.settings))

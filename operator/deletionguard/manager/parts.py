@@ -1,0 +1,26 @@
+"""Lists what the capabilities add to the packages below them, which know none of them by name."""
+
+from deletionguard.brake import controller as brake_controller
+from deletionguard.brake import counting
+from deletionguard.brake.gate import BrakeKind
+from deletionguard.databases import advice as databases_advice
+from deletionguard.databases import members, newer_database
+from deletionguard.deletions.gates import registry
+from deletionguard.guards.controller import GuardParts
+from deletionguard.restores.parts import RestoreParts
+from deletionguard.secrets import needs, saved_secrets
+
+GATES = registry.Gates({**registry.DECIDING, "brake": BrakeKind()}, confirm=counting.confirm)
+GUARD_PARTS = GuardParts(
+    check_gate=GATES.find_problem,
+    warnings=(databases_advice.guard_warnings, needs.pin_warnings),
+    after_store=brake_controller.remove_if_unused,
+    report=brake_controller.report,
+)
+RESTORE_PARTS = RestoreParts(
+    is_filled_by_owner=members.joins_running_database,
+    why_not_filled=members.why_not_filled,
+    why_unused=newer_database.why_unused,
+    may_copy_secrets=saved_secrets.may_copy,
+    advice_if_empty=databases_advice.if_empty,
+)

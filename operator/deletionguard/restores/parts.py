@@ -1,0 +1,23 @@
+"""Declares the questions that restoring asks of the packages above it. The manager supplies the answers."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import NamedTuple
+
+from deletionguard.api.base import Person
+from deletionguard.api.record import Record, Restore
+from deletionguard.cache.access import ClusterAccess
+from deletionguard.cache.objects import PersistentVolumeClaim
+from deletionguard.cache.state import ClusterState
+from deletionguard.kube.client import Client
+from deletionguard.saves.catalog import Save
+
+
+class RestoreParts(NamedTuple):
+    # These are asked of a claim that is being created.
+    is_filled_by_owner: Callable[[ClusterState, PersistentVolumeClaim], bool]
+    why_not_filled: Callable[[PersistentVolumeClaim], str | None]
+    # These are asked before a Restore action starts.
+    why_unused: Callable[[Client, Save, Iterable[Record]], Awaitable[str | None]]
+    may_copy_secrets: Callable[[ClusterAccess, Person, Save, Restore], Awaitable[bool]]
+    # This gives the way back to a save that a claim has missed, if one `restore` is not enough.
+    advice_if_empty: Callable[[Save], str | None]
