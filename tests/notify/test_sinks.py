@@ -217,5 +217,5 @@ def test_the_chart_names_a_bad_value(notifications, cause):
 
 
 def test_the_operator_starts_without_apprise():
-    program = "import sys, deletionguard.controller.main; sys.exit('apprise' in sys.modules)"
+    program = "import sys, deletionguard.manager.main; sys.exit('apprise' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
