@@ -19,10 +19,11 @@ recording: .venv/ready
 
 # The control plane's programs then take more memory and less CPU.
 test faults soak: export GOGC ?= 400
+test: export GOMAXPROCS ?= 1
+# Each worker would otherwise compile the package and rewrite the tests' assertions anew.
+unexport PYTHONDONTWRITEBYTECODE
 
-# The tests start the command hundreds of times, and Python may be set not to cache its bytecode.
 test: .venv/ready
-	$(BIN)/python -m compileall -q operator
 	$(BIN)/pytest -n 3 $(ARGS)
 
 test-quick: .venv/ready

@@ -7,6 +7,7 @@ from benchmarks.figures import row
 from benchmarks.rig import await_true
 from tests.faults.rig import Rig
 from tests.faults.test_replicas import pair, stop_in_mid_gate
+from tests.support import forking
 
 
 def _once(rig):
@@ -22,7 +23,8 @@ def _once(rig):
 def leader_killed(clusters, count=5):
     clusters.bare.install()
     clusters.bare.stop_operator()
-    rig = Rig(clusters.bare)
-    resumed, gone = zip(*(_once(rig) for _ in range(count)), strict=True)
+    with forking.running() as forker:
+        rig = Rig(clusters.bare, forker)
+        resumed, gone = zip(*(_once(rig) for _ in range(count)), strict=True)
     row(f"Leader killed, until the other replica writes to the record, worst of {count}", max(resumed))
     row("Leader killed, until the claim has gone", max(gone))

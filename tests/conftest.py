@@ -1,6 +1,6 @@
 """Fixtures and options. A sandbox starts only for a test that asks for one; each xdist worker has its own."""
 
-import functools
+import contextlib
 import os
 import signal
 from pathlib import Path
@@ -11,7 +11,7 @@ from hypothesis import settings
 from deletionguard.api.resources import CLUSTER_GUARD, GUARD
 from deletionguard.sandbox.binaries import DEFAULT_RELEASE, RELEASES
 from deletionguard.sandbox.layout import tail
-from tests.support import Cluster, Kube, build, wait_for
+from tests.support import Cluster, Kube, build, forking, scheduling, wait_for
 from tests.support.cluster import started
 from tests.support.custody import name_of
 from tests.support.steps import grant_kind
@@ -40,14 +40,21 @@ def pytest_configure(config):
     # A shell that starts the tests in the background has them, and what they start, ignore Ctrl-C.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "standin: needs a fault that only the storage stand-in can have")
-    config.addinivalue_line("markers", "cluster: starts a cluster, as its fixtures show; never set by hand")
+    config.addinivalue_line("markers", "cluster: needs a cluster; its fixtures imply this")
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     for item in items:
         if "new_sandbox" in item.fixturenames:
             item.add_marker("cluster")
+    if hasattr(config, "workerinput"):
+        items[:] = scheduling.slowest_first(items)
+
+
+def pytest_xdist_make_scheduler(config, log):
+    config.option.loadscopereorder = False
+    return scheduling.ByCluster(config, log)
 
 
 def pytest_runtest_setup(item):
@@ -76,10 +83,23 @@ def _csi_bin(config):
 
 
 @pytest.fixture(scope="session")
-def new_sandbox(pytestconfig):
+def forker():
+    with forking.running() as forker:
+        yield forker
+
+
+@pytest.fixture(scope="session")
+def new_sandbox(pytestconfig, forker):
     """`with new_sandbox(replicas=2) as cluster:` gives a test a cluster of its own, without the product."""
     options = {name: pytestconfig.getoption(name) for name in ("kubernetes", "csi_bin")}
-    return functools.partial(started, **options)
+
+    @contextlib.contextmanager
+    def new_sandbox(**own):
+        with started(**options | own) as cluster:
+            forker.serve(cluster)
+            yield cluster
+
+    return new_sandbox
 
 
 @pytest.fixture(scope="session")
@@ -114,7 +134,7 @@ def ns(kube) -> str:
     return kube.namespace()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def platform(new_sandbox):
     """A cluster with chart values of its own, in which CRDs may be installed and the operator stopped."""
     with new_sandbox() as cluster:

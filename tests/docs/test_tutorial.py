@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from deletionguard.sandbox.cluster import Sandbox, scratch_directory
 
 TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
@@ -20,6 +22,7 @@ def shown_in(printed, shown):
     return re.search(f"^{pattern}", re.sub(" +", " ", printed), re.MULTILINE)
 
 
+@pytest.mark.cluster
 def test_the_tutorial_prints_what_it_shows():
     steps = _STEP.findall(TUTORIAL.read_text())
     script = f"echo '{_DIVIDER}'\n".join(commands for commands, _ in steps)

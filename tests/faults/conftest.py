@@ -23,9 +23,9 @@ def pytest_runtest_makereport(item):
 
 
 @pytest.fixture(scope="package")
-def rig(new_sandbox):
+def rig(new_sandbox, forker):
     """A cluster of its own, so that whatever storage is left in it is a leak."""
     with new_sandbox() as cluster:
         cluster.install()
         cluster.stop_operator()
-        yield Rig(cluster)
+        yield Rig(cluster, forker)

@@ -2,16 +2,12 @@
 
 import asyncio
 import contextlib
-import json
 import os
 import select
 import signal
-import subprocess
-import sys
 import urllib.error
 import urllib.request
 from collections import defaultdict
-from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -116,7 +112,9 @@ class Operator:
         ]
 
     def start(self):
-        self._process = os.pidfd_open(self._rig.fork(self.log, self._arguments))
+        command = ["deletionguard", "run", *self._arguments]
+        pid, self._lifeline = self._rig.forker.start(command, self._rig.sandbox.environment(), self.log)
+        self._process = os.pidfd_open(pid)
 
     def send(self, number):
         signal.pidfd_send_signal(self._process, number)
@@ -133,9 +131,10 @@ class Operator:
         assert self.is_running(), "the operator has ended by itself"
         self.end()
         meanwhile()
-        ended = self._process
+        ended = self._process, self._lifeline
         self.start()
-        os.close(ended)
+        for descriptor in ended:
+            os.close(descriptor)
 
     def get(self, path):
         return fetch(f"http://127.0.0.1:{self._http_port}{path}")
@@ -149,32 +148,20 @@ class Operator:
     def close(self):
         self.end(signal.SIGTERM)  # It gives up the Lease.
         os.close(self._process)
+        os.close(self._lifeline)
         self._rig.kube.run(self.proxy.close())
 
 
 class Rig:
     """A sandbox with the chart installed and its Deployment scaled to nothing."""
 
-    def __init__(self, sandbox):
-        self.sandbox, self.operators, self.watches = sandbox, [], []
+    def __init__(self, sandbox, forker):
+        self.sandbox, self.forker, self.operators, self.watches = sandbox, forker, [], []
         self.kube = sandbox.kube = Patient(sandbox, sandbox.kubeconfig)
         account = ("token", names.OPERATOR, "-n", cluster.NAMESPACE, "--duration=24h")
         self.token = self.kube.kubectl("create", *account).stdout.strip()
         self.snapshots_of = defaultdict(set)  # Every snapshot ever ordered, by its volume's handle.
         self.follow(SNAPSHOT_CONTENT, self._content_seen)
-        self._zygote = subprocess.Popen(
-            [sys.executable, Path(__file__).with_name("zygote.py")],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            env=sandbox.environment(),
-            start_new_session=True,
-        )
-        sandbox.on_close(self._zygote.communicate)
-
-    def fork(self, log, arguments):
-        print(json.dumps([str(log), *arguments]), file=self._zygote.stdin, flush=True)
-        return int(self._zygote.stdout.readline())
 
     @contextlib.contextmanager
     def operator(self, identity, *flags, meddler=None):

@@ -2,7 +2,10 @@ import re
 import subprocess
 import sys
 
+import pytest
 
+
+@pytest.mark.cluster
 def test_the_demo_saves_refuses_and_restores(tmp_path):
     done = subprocess.run(
         [sys.executable, "-m", "deletionguard", "demo"], cwd=tmp_path, capture_output=True, text=True

@@ -81,6 +81,7 @@ def test_pods_and_storage_outlast_a_restart_of_the_api_server(sandbox, kube, ns)
     assert kube.read(claim) == data
 
 
+@pytest.mark.cluster
 def test_a_whole_session_leaves_no_process_and_does_not_touch_the_users_files(directory, tmp_path):
     theirs = {"HOME": str(tmp_path), "KUBECONFIG": str(tmp_path / "config")}
     theirs["XDG_CACHE_HOME"] = str(binaries.cache_directory().parent)
@@ -99,6 +100,7 @@ def test_a_whole_session_leaves_no_process_and_does_not_touch_the_users_files(di
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
 def test_nothing_is_left_when_up_is_cut_short(directory, number):
     words = [*COMMAND, "up", "--dir", directory, "--no-install"]

@@ -31,6 +31,10 @@ class Cluster(Sandbox):
     def operator_account(self) -> Kube:
         return self.kube.as_account(NAMESPACE, names.OPERATOR)
 
+    def pods(self, namespace):
+        """Waits ask this again and again, and starting kubectl each time would cost more than the pod."""
+        return self.kube.list(POD, namespace)
+
     @contextlib.contextmanager
     def operator_stopped(self):
         self.stop_operator()

@@ -178,8 +178,11 @@ class Sandbox(Layout):
         self.execute("kubectl", "scale", "deployment", OPERATOR, "-n", NAMESPACE, f"--replicas={replicas}")
         self.await_operator(replicas)
 
+    def pods(self, namespace: str) -> list[Obj]:
+        return list(self.read("pods", "-n", namespace).get("items", ()))
+
     def operator_pods(self) -> list[Obj]:
-        pods = self.read("pods", "-n", NAMESPACE).get("items", [])
+        pods = self.pods(NAMESPACE)
         owners = [(pod, owner) for pod in pods for owner in pod["metadata"].get("ownerReferences", ())]
         return [
             pod
@@ -311,8 +314,7 @@ class Sandbox(Layout):
         """For the servers and the pods: enough to run this Python, and none of the user's credentials."""
         places = [str(self.bin), str(Path(sys.executable).parent), "/usr/local/bin", "/usr/bin", "/bin"]
         env = {"PATH": os.pathsep.join(places), "HOME": str(self.run), "TMPDIR": str(self.run)}
-        if percent := os.environ.get("GOGC"):  # With more memory, the Go programs need less CPU.
-            env["GOGC"] = percent
+        env |= {key: os.environ[key] for key in ("GOGC", "GOMAXPROCS") if key in os.environ}
         env["PYTHONUSERBASE"] = os.environ.get("PYTHONUSERBASE") or str(Path.home() / ".local")
         for key in ("PYTHONPATH", "LD_LIBRARY_PATH"):
             if value := os.environ.get(key):
