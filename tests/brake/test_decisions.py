@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from deletionguard.api.gates import BrakeGate
 from deletionguard.brake.ledger import BrakeAnswer, BrakeLedger, CountedDeletion, Resumption
+from deletionguard.brake.ledgers import BrakeStore
 from tests.support.values import GUARD, START, act, at, guard_spec
 
 GATE = BrakeGate(deletions=2, within="10m")
@@ -48,9 +49,9 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_answer(case):
     made, minutes, expected = CASES[case]
-    stored = made.to_config_map()
-    stored["metadata"]["resourceVersion"] = "1"
-    read = BrakeLedger.from_config_map(stored)
+    stored = BrakeStore().encode(made)
+    stored["metadata"] = {"resourceVersion": "1"}
+    read = BrakeStore().decode(stored)
     assert read.answer(GATE, {"self", "app"}, lambda uid: uid == "self", at(minutes=minutes)) is expected
 
 

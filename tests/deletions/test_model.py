@@ -16,7 +16,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from deletionguard.api.resources import CLAIM, CONFIG_MAP, NAMESPACE, STATEFUL_SET
 from deletionguard.cache import lifecycle
-from deletionguard.cache.stored_spec import StoredSpec
+from deletionguard.cache.spec_store import SpecStore
 from deletionguard.deletions import requests
 from deletionguard.guards import coverage
 from deletionguard.guards.finalizers import wanted_finalizers
@@ -123,8 +123,8 @@ class Promises(RuleBasedStateMachine):
 
     @rule()
     def restart(self):
-        spec_versions = StoredSpec.from_config_map(self.state.stored_specs[GUARD].to_config_map())
-        self.state = state_of(*self.state.graph.by_uid.values(), *self.state.records.values(), spec_versions)
+        read_back = SpecStore().decode(SpecStore().encode(self.state.stored_specs[GUARD]))
+        self.state = state_of(*self.state.graph.by_uid.values(), *self.state.records.values(), read_back)
         self.settle()
 
     def settle(self):

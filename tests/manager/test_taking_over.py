@@ -15,7 +15,7 @@ RECORDS = [request(held_claim(f"gone-{index}"), "Deleted") for index in range(50
 
 def take_over(cluster, on_each_turn):
     """Gives the scheduler, with the work that has been queued. Nothing carries that out."""
-    scheduler = WorkScheduler(cluster, do=None)
+    scheduler = WorkScheduler(cluster, has_secret_copies=lambda uid: False, do=None)
     triggers = Triggers(cluster.state, scheduler, None, DueNames(cluster, scheduler), None)
 
     async def beside_another_task():

@@ -65,13 +65,15 @@ def test_a_forced_deletion_is_remembered_across_a_restart_until_its_claim_has_go
     writer.delete_by_force()
     catch_up(kube)
     with sandbox.operator_stopped():
-        pass
+        note = kube.get(CONFIG_MAP, names.VAULT, f"forced-pod-{claim['metadata']['uid']}")
+        assert "only the operator" in objection(kube.patch, note, {"data": {"why": None}})
+        assert "only the operator" in objection(kube.delete, note)
     wait_for(lambda: objection(kube.delete, claim) is None)
 
     assert "by force" in kube.record(claim, "Deleted")["status"]["volume"].get("unconfirmedUnmount", "")
     last = writer.finish()
     assert steps.restored(kube, claim) == last
-    kube.gone(CONFIG_MAP, names.VAULT, f"forced-pod-{claim['metadata']['uid']}")
+    kube.gone(note)
 
 
 @pytest.fixture(scope="module")

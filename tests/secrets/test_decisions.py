@@ -10,7 +10,7 @@ from deletionguard.api.secret_fillers import filler_of
 from deletionguard.cache.state import ClusterState
 from deletionguard.cache.watched import WatchedObject
 from deletionguard.secrets import needs
-from deletionguard.secrets.index import KeptSecret, LiveSecret, SecretOrigin
+from deletionguard.secrets.index import KeptSecret, LiveSecret, SecretIndex, SecretOrigin
 from deletionguard.secrets.values import (
     Secret,
     Successor,
@@ -76,7 +76,7 @@ def test_a_guarded_owner_brings_its_secrets_and_its_other_workloads_but_no_other
     issued = {"annotations": {"cert-manager.io/certificate-name": "db"}}
     for place, more in {("shop", "own"): {}, ("shop", "tls"): issued, ("other", "foreign"): {}}.items():
         meta = {"resourceVersion": "1", **owned_by("db"), **more}
-        state.secrets.set_live(place, LiveSecret.of({"metadata": meta}))
+        state.index(SecretIndex).set_live(place, LiveSecret.of({"metadata": meta}))
     assert set(needs.needed_by(state, put(state, CLAIM, "data", **owned_by("db")))) == {"own", "pooler"}
 
 
@@ -168,7 +168,7 @@ def test_of_several_claims_the_newest_values_are_due_and_none_to_another_namespa
     for age, claim in enumerate(["newer", "older"]):
         put(state, CLAIM, claim)
         kept = origin(claim=claim, claim_uid=claim, kept_at=NOW - timedelta(days=age))
-        state.secrets.set_kept(claim, KeptSecret(claim, "1", kept))
+        state.index(SecretIndex).assign(claim, KeptSecret(claim, "1", kept))
     assert needs.due_back(state, "shop", "login").name == "newer"
     put(state, NAMESPACE, "shop", uid="another")
     assert needs.due_back(state, "shop", "login") is None

@@ -10,6 +10,7 @@ from deletionguard.cache import lifecycle
 from deletionguard.trail import deletions
 from deletionguard.trail.deletions import AdmittedDelete
 from deletionguard.trail.edits import AdmittedWrite, EditJournal, GuardRevision, settle
+from deletionguard.trail.followed import FollowedStore
 from deletionguard.trail.weakening import weakenings
 from tests.support.values import (
     GUARD,
@@ -222,7 +223,7 @@ def test_what_is_followed_is_bounded_and_the_rest_is_counted(monkeypatch):
     state = state_of(
         terms(spec()), watched(NAMESPACE, "prod"), settings, held_claim(), watched(CLAIM, "free"), just_gone
     )
-    first = state.followed["first"] = deletions.to_follow(state, GUARD, START, at(days=1))
+    first = state.index(FollowedStore).by_name["first"] = deletions.to_follow(state, GUARD, START, at(days=1))
     assert ([obj.name for obj in first.objects.values()], first.unfollowed) == (
         ["prod", "data", "just-gone"],
         1,

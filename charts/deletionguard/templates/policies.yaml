@@ -97,7 +97,7 @@ spec:
       matchExpressions:
       - key: deletionguard.io/role
         operator: In
-        values: [terms, brake, spent-actions, outbox, guard-edits, followed-objects, admitted-deletes]
+        values: [terms, brake, spent-actions, forced-pod, outbox, guard-edits, followed-objects, admitted-deletes]
   matchConditions:
   - name: not-the-operator
     expression: |-
@@ -106,7 +106,7 @@ spec:
   - expression: |-
       request.operation == 'DELETE' && request.userInfo.username in ['system:serviceaccount:kube-system:namespace-controller', 'system:serviceaccount:kube-system:generic-garbage-collector', 'system:kube-controller-manager']
     message: |-
-      this is what DeletionGuard remembers of a guard or of past actions, and only the operator changes it. To let a guard's objects go, set its mode to Disabled
+      this is what DeletionGuard remembers of a guard or of past actions, and only the operator changes it. To stop guarding a guard's objects, set its mode to Disabled
     reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -43,14 +43,7 @@ KEPT_SECRET_ROLE = "kept-secret"
 
 # On what the operator makes or parks. Never on a guarded object.
 ROLE_LABEL = "deletionguard.io/role"
-BRAKE_ROLE = "brake"
-SPENT_ACTIONS_ROLE = "spent-actions"
-OUTBOX_ROLE = "outbox"
 OUTBOX = "outbox"  # The ConfigMap that says how far each route has got.
-EDITS_ROLE = "guard-edits"
-FOLLOWED_ROLE = "followed-objects"
-DELETES_ROLE = "admitted-deletes"
-TRIAL_ROLE = "notification-test"
 RECORD_LABEL = "deletionguard.io/record"
 SAVED_ANNOTATION = "deletionguard.io/saved"
 # A label on our CRDs. Raise the number when a CRD gains a field: a replica waits for CRDs that have it.

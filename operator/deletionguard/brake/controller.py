@@ -24,7 +24,7 @@ def _has_brake(state: ClusterState, key: GuardKey) -> bool:
 
 async def remove_if_unused(cluster: ClusterAccess, key: GuardKey) -> None:
     """Removes an unused count. Call it after the spec is stored: a missing spec must release no brake."""
-    ledger = cluster.state.brakes.get(key)
+    ledger = ledgers.cached(cluster.state, key)
     if ledger and not _has_brake(cluster.state, key):
         await ledgers.delete(cluster, ledger)
 
@@ -33,7 +33,7 @@ def report(
     state: ClusterState, key: GuardKey, found: GuardFindings, status: GuardStatus, now: datetime
 ) -> datetime | None:
     """Adds the brake to the findings and the status. Returns when its suspension ends."""
-    ledger = state.brakes.get(key)
+    ledger = ledgers.cached(state, key)
     if ledger is None or found.mode in ("Warn", "Disabled"):
         return None
     if ledger.trip:
@@ -51,7 +51,7 @@ def report(
 
 
 def _end_of_suspension(state: ClusterState, key: GuardKey, now: datetime) -> datetime | None:
-    ledger = state.brakes.get(key)
+    ledger = ledgers.cached(state, key)
     return ledger.suspended_until(now) if ledger else None
 
 

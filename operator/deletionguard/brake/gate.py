@@ -9,6 +9,7 @@ from datetime import datetime
 from deletionguard.api import duration
 from deletionguard.api.gates import BrakeGate
 from deletionguard.api.record import GateResult
+from deletionguard.brake import ledgers
 from deletionguard.brake.ledger import BrakeAnswer, BrakeLedger
 from deletionguard.cache import messages
 from deletionguard.cache.outcomes import Outcome, Verdict, passed
@@ -34,7 +35,7 @@ class BrakeKind(DecidingGate[BrakeGate]):
         self, context: GateContext, gate: GuardGate[BrakeGate], previous: GateResult
     ) -> Outcome:
         state, settings = context.cluster.state, gate.settings
-        ledger = state.brakes.get(gate.key) or BrakeLedger.empty(gate.key)
+        ledger = ledgers.cached(state, gate.key) or BrakeLedger.empty(gate.key)
         answer = answer_for(state, ledger, settings, context.obj, context.now)
         if answer is BrakeAnswer.EXEMPT:
             why = "is suspended" if ledger.suspended_until(context.now) else "has counted this deletion"

@@ -9,24 +9,21 @@ from datetime import datetime, timedelta
 from enum import Enum, auto
 from typing import Self
 
-import orjson
 from pydantic import Field
 
-from deletionguard.api import duration, names
+from deletionguard.api import duration
 from deletionguard.api.base import Model, Time
 from deletionguard.api.gates import BrakeGate
 from deletionguard.api.guard import BrakeTrip, GuardSpec
 from deletionguard.api.record import Act
-from deletionguard.api.resources import Obj
 from deletionguard.cache.stored_spec import GuardKey
 
-_KEY = "brake.json"
 _PARENTS_REMEMBERED_FOR = timedelta(days=1)  # Their contents may be deleted long after them.
 _MOST_REMEMBERED = 2000
 
 
 class BrakeAnswer(Enum):
-    EXEMPT = auto()  # It, or its container, has been counted; or the brake is suspended.
+    EXEMPT = auto()  # It, or its parent, has been counted; or the brake is suspended.
     HAS_ROOM = auto()
     FULL = auto()  # One more DELETE turns the brake on.
     ON = auto()
@@ -63,9 +60,9 @@ class BrakeLedger(Model):
     def answer(
         self, gate: BrakeGate, family: Collection[str], is_whole: Callable[[str], bool], now: datetime
     ) -> BrakeAnswer:
-        """`family` has the UIDs of the object and of its containers.
+        """Judges one more deletion. `family` has the UIDs of the object and of its parents.
 
-        One that was counted and is still whole was refused by something else, and is counted again later.
+        One that was counted and is not Terminating was refused by something else, and is counted again later.
         """
         recent = self.recent(gate, now)
         for deletion in self.counted:
@@ -104,26 +101,6 @@ class BrakeLedger(Model):
 
     def released(self, resumption: Resumption) -> Self:
         return self.model_copy(update={"trip": None, "resumed": resumption})
-
-    def to_config_map(self) -> Obj:
-        metadata: Obj = {
-            "namespace": names.VAULT,
-            "name": config_map_name(self.key),
-            "labels": {names.ROLE_LABEL: names.BRAKE_ROLE},
-        }
-        if self.version:
-            metadata["resourceVersion"] = self.version
-        return {"metadata": metadata, "data": {_KEY: orjson.dumps(self.dump()).decode()}}
-
-    @classmethod
-    def from_config_map(cls, obj: Obj) -> Self:
-        ledger = cls.model_validate_json((obj.get("data") or {}).get(_KEY, ""))
-        ledger.version = obj["metadata"]["resourceVersion"]
-        return ledger
-
-
-def config_map_name(key: GuardKey) -> str:
-    return key.config_map.replace("terms", names.BRAKE_ROLE, 1)
 
 
 def brakes_of(spec: GuardSpec) -> list[BrakeGate]:

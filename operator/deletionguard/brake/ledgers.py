@@ -2,35 +2,48 @@
 
 from collections.abc import Callable
 
-from deletionguard.api import names
-from deletionguard.api.resources import CONFIG_MAP
-from deletionguard.brake.ledger import BrakeLedger, config_map_name
+import orjson
+
+from deletionguard.api.resources import Obj
+from deletionguard.brake.ledger import BrakeLedger
 from deletionguard.cache.access import ClusterAccess
+from deletionguard.cache.state import ClusterState
+from deletionguard.cache.store import Store, StoredRole
 from deletionguard.cache.stored_spec import GuardKey
 from deletionguard.kube.client import ApiError
 
-TRIES = 20
+TRIES = 20  # How often a deletion's gates are asked again because a count has changed.
+_KEY = "brake.json"
+
+
+class BrakeStore(Store[BrakeLedger]):
+    role = StoredRole.BRAKE
+
+    def encode(self, value: BrakeLedger) -> Obj:
+        return {"data": {_KEY: orjson.dumps(value.dump()).decode()}}
+
+    def decode(self, config_map: Obj) -> BrakeLedger:
+        ledger = BrakeLedger.model_validate_json(config_map["data"][_KEY])
+        ledger.version = config_map["metadata"]["resourceVersion"]
+        return ledger
+
+
+def _name(key: GuardKey) -> str:
+    return key.config_map.replace("terms", "brake", 1)
+
+
+def cached(state: ClusterState, key: GuardKey) -> BrakeLedger | None:
+    return state.index(BrakeStore).by_name.get(_name(key))
 
 
 async def read(cluster: ClusterAccess, key: GuardKey) -> BrakeLedger:
-    """From the API server, since another replica may have written it a moment ago."""
-    name = config_map_name(key)
-    stored = await cluster.client.get(CONFIG_MAP, names.VAULT, name)
-    if stored is None:
-        cluster.view.drop_brake((names.VAULT, name))
-        return BrakeLedger.empty(key)
-    cluster.view.put_brake(stored)
-    try:
-        return BrakeLedger.from_config_map(stored)
-    except ValueError:
-        raise ApiError(400, f"the brake's count in ConfigMap {names.VAULT}/{name} is unreadable") from None
+    return await cluster.state.index(BrakeStore).read(cluster.client, _name(key)) or BrakeLedger.empty(key)
 
 
 async def write(cluster: ClusterAccess, ledger: BrakeLedger) -> bool:
-    """False if it has changed since it was read."""
-    send = cluster.client.replace if ledger.version else cluster.client.create
+    """Returns False if the ledger has changed since it was read."""
     try:
-        cluster.view.put_brake(await send(CONFIG_MAP, ledger.to_config_map()))
+        await cluster.state.index(BrakeStore).write(cluster.client, _name(ledger.key), ledger, ledger.version)
     except ApiError as error:
         if error.is_conflict:
             return False
@@ -39,12 +52,7 @@ async def write(cluster: ClusterAccess, ledger: BrakeLedger) -> bool:
 
 
 async def change(cluster: ClusterAccess, key: GuardKey, revise: Callable[[BrakeLedger], BrakeLedger]) -> None:
-    for _ in range(TRIES):
-        ledger = await read(cluster, key)
-        revised = revise(ledger)
-        if revised == ledger or await write(cluster, revised):
-            return
-    raise kept_changing()
+    await cluster.state.index(BrakeStore).update(cluster.client, _name(key), BrakeLedger.empty(key), revise)
 
 
 def kept_changing() -> ApiError:
@@ -52,6 +60,4 @@ def kept_changing() -> ApiError:
 
 
 async def delete(cluster: ClusterAccess, ledger: BrakeLedger) -> None:
-    name = config_map_name(ledger.key)
-    await cluster.client.delete(CONFIG_MAP, names.VAULT, name, version=ledger.version)
-    cluster.view.drop_brake((names.VAULT, name))
+    await cluster.state.index(BrakeStore).delete(cluster.client, _name(ledger.key), ledger.version)

@@ -1,11 +1,11 @@
-"""All that a replica knows: the watched objects, the guards' terms and the records, with their indexes."""
+"""All that a replica knows: watched objects, stored guard specs and records, with their indexes."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
 
 from deletionguard.api.base import Selection
 from deletionguard.api.record import Record, SavedVolume
-from deletionguard.api.resources import GroupKind, is_built_in
-from deletionguard.brake.ledger import BrakeLedger
+from deletionguard.api.resources import DEPLOYERS, GroupKind, Resource, is_built_in
 from deletionguard.cache.disks import Disk, disks_of
 from deletionguard.cache.graph import Index, ObjectGraph
 from deletionguard.cache.record_cache import RecordCache, RecordsByName
@@ -13,13 +13,18 @@ from deletionguard.cache.record_summary import RecordSummary
 from deletionguard.cache.stored_spec import GuardKey, StoredSpec
 from deletionguard.cache.watched import CORE_KINDS, WatchedObject
 from deletionguard.cache.writers import Writers
-from deletionguard.databases.operators import Database, database_of
-from deletionguard.secrets.index import SecretIndex
-from deletionguard.trail.followed import FollowedObjects
 
 # A name, one label, or nothing: something that each object which a target selects must have.
 _Trait = str | tuple[str, str] | None
 _Place = tuple[str, str]  # A claim's namespace and name.
+_AnyIndex = TypeVar("_AnyIndex")
+
+
+class RecordIndex:
+    """A capability's own index of the records."""
+
+    def set(self, record: Record, present: bool) -> None:
+        raise NotImplementedError
 
 
 class ClusterState:
@@ -27,20 +32,16 @@ class ClusterState:
         self.operator_namespace = operator_namespace
         self.graph = ObjectGraph()
         self.writers = Writers()
-        self.secrets = SecretIndex()
         self.stored_specs: dict[GuardKey, StoredSpec] = {}
-        self.brakes: dict[GuardKey, BrakeLedger] = {}
         self.records = RecordCache()
         self.records_by_name = RecordsByName(self.records)
         self.summaries: dict[str, RecordSummary] = {}  # By the target's UID, as the records are.
-        self.followed: dict[str, FollowedObjects] = {}  # By the name of their GuardChange.
         self.unreadable_records: set[str] = set()  # By name. A newer release wrote them.
         # These hold the UIDs of records' targets.
         self.open_records: Index[GuardKey, str] = Index()
         self.restoring: Index[_Place, str] = Index()  # By the new claim.
-        self._records_in: Index[str, str] = Index()  # By their home.
+        self._records_in: Index[str, str] = Index()  # By their owning namespace.
         self._records_of_claim: Index[_Place, str] = Index()
-        self._records_of_database: Index[Database, str] = Index()
         self.to_be_dismissed_by: Index[str, str] = Index()  # By the UID of a database that starts empty.
         self._source_records: Index[str, str] = Index()  # By the UID of the claim that has the volume.
         self._retained_on: Index[Disk, str] = Index()
@@ -50,6 +51,19 @@ class ClusterState:
         self._guards_by_kind: Index[GroupKind, GuardKey] = Index()
         self._guards_of_custom_kinds: Index[str, GuardKey] = Index()
         self._guards_by_trait: Index[tuple[str, GroupKind, _Trait], GuardKey] = Index()
+        self._indexes: dict[type, Any] = {}
+        self._record_indexes: list[RecordIndex] = []
+
+    def index(self, kind: type[_AnyIndex]) -> _AnyIndex:
+        """Returns a capability's own index. The manager lists those that a replica keeps current."""
+        if kind not in self._indexes:
+            self._indexes[kind] = new = kind()
+            if isinstance(new, RecordIndex):
+                self._record_indexes.append(new)
+                for record in self.records.values():
+                    new.set(record, True)
+        found: _AnyIndex = self._indexes[kind]
+        return found
 
     def set_stored_spec(self, key: GuardKey, stored_spec: StoredSpec | None) -> None:
         if old := self.stored_specs.pop(key, None):
@@ -94,26 +108,25 @@ class ClusterState:
         if record.is_open:
             for label in status.guards:
                 self.open_records.set(GuardKey.of_label(label, target.namespace), target.uid, present)
-        for name in record.claim_names:
-            self._records_of_claim.set((target.namespace or "", name), target.uid, present)
-        for restore in status.restores:
-            if restore.active:
-                self.restoring.set((restore.namespace, restore.name), target.uid, present)
+        self._index_claim_names(record, present)
         if status.volume:
             self._index_volume(record, status.volume, present)
-        self._index_databases(record, present)
+        for uid in status.dismissed_by or ():
+            self.to_be_dismissed_by.set(uid, target.uid, present)
+        for index in self._record_indexes:
+            index.set(record, present)
         if present and (record.is_open or record.holds_data or status.manifest):
             self._keeping.add(target.uid)
         else:
             self._keeping.discard(target.uid)
 
-    def _index_databases(self, record: Record, present: bool) -> None:
-        target, status = record.spec.target, record.status
-        for copy in filter(None, (status.volume, *status.snapshots)):
-            if database := database_of(target.home, copy.claim.labels):
-                self._records_of_database.set(database, target.uid, present)
-        for uid in status.dismissed_by or ():
-            self.to_be_dismissed_by.set(uid, target.uid, present)
+    def _index_claim_names(self, record: Record, present: bool) -> None:
+        target = record.spec.target
+        for name in record.claim_names:
+            self._records_of_claim.set((target.namespace or "", name), target.uid, present)
+        for restore in record.status.restores:
+            if restore.active:
+                self.restoring.set((restore.namespace, restore.name), target.uid, present)
 
     def _index_volume(self, record: Record, volume: SavedVolume, present: bool) -> None:
         uid = record.spec.target.uid
@@ -136,7 +149,7 @@ class ClusterState:
         return [self.records[uid] for uid in self._source_records[claim_uid]]
 
     def keepers_of(self, volume: str) -> list[Record]:
-        """The records that have this volume in their care. For a moment, a lender and a later one both do."""
+        """Lists the records that keep this volume. For a moment, a source record and a later one both do."""
         return [self.records[uid] for uid in self._keepers[volume]]
 
     def retained_on(self, disks: Iterable[Disk]) -> list[Record]:
@@ -153,10 +166,6 @@ class ClusterState:
     def records_being_restored(self) -> list[Record]:
         return [self.records[uid] for uid in set(self.restoring.values())]
 
-    def records_of_database(self, database: Database) -> list[Record]:
-        """Those that have saved a claim with its labels."""
-        return [self.records[uid] for uid in self._records_of_database[database]]
-
     def is_released(self, obj: WatchedObject) -> bool:
         record = self.records.get(obj.uid)
         return record is not None and record.is_released
@@ -168,8 +177,12 @@ class ClusterState:
         return bool(self._keeping or self.unreadable_records)
 
     def may_mark(self, kind: GroupKind) -> bool:
-        """A kind is listed in some terms before it gets a finalizer. One that is only followed gets none."""
+        """A stored spec lists a kind before it gets a finalizer. One that is only followed gets none."""
         return kind in CORE_KINDS or bool(self._guards_by_kind[kind])
+
+    def installed_gitops_kinds(self) -> list[Resource]:
+        """Lists the kinds of GitOps application that matter: none without their CRDs, or without guards."""
+        return [kind for kind in DEPLOYERS.values() if self.stored_specs and self.graph.crd(kind.qualified)]
 
     def guards_of_custom_kinds(self, namespace: str) -> set[GuardKey]:
         return self._guards_of_custom_kinds[namespace] | self._guards_of_custom_kinds[""]

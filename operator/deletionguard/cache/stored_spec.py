@@ -1,24 +1,15 @@
-"""A guard's terms as they are stored in the vault. They, not the guard, are what is enforced."""
+"""A guard's spec as it is stored in the vault. This, not the guard, is what is enforced."""
 
-import base64
-import gzip
 from datetime import datetime
 from typing import Literal, NamedTuple, Self
 
-import orjson
 from pydantic import Field
 
 from deletionguard.api import duration, names
 from deletionguard.api.base import Model, Time
 from deletionguard.api.guard import GuardSpec
 from deletionguard.api.record import Ref
-from deletionguard.api.resources import CLUSTER_GUARD, GUARD, Obj, Resource
-
-_BULKY = {"claims", "left"}
-
-
-class NewerStoredSpec(ValueError):
-    """A newer release wrote them. Unlike damaged terms, they must not be replaced."""
+from deletionguard.api.resources import CLUSTER_GUARD, GUARD, Resource
 
 
 class GuardKey(NamedTuple):
@@ -44,7 +35,7 @@ class GuardKey(NamedTuple):
 
     @property
     def label(self) -> str:
-        """As records spell it."""
+        """Names the guard as records do."""
         return self.name if self.namespace else f"cluster/{self.name}"
 
     @property
@@ -58,7 +49,7 @@ class GuardKey(NamedTuple):
 
 
 class Former(Model):
-    """Terms that were replaced or deleted, and that still hold the objects which have left them."""
+    """A spec that was replaced or deleted, and that still holds the objects which have left it."""
 
     spec: GuardSpec
     until: Time
@@ -94,12 +85,12 @@ class StoredSpec(Model):
 
     @property
     def specs(self) -> list[GuardSpec]:
-        """The present spec and the former ones, newest first."""
+        """Lists the present spec and the former ones, newest first."""
         former = [former.spec for former in self.former]
         return [self.spec, *former] if self.spec else former
 
     def revised(self, spec: GuardSpec | None, now: datetime) -> Self:
-        """These terms after the guard was changed to `spec`, or deleted."""
+        """Returns this stored spec after the guard was changed to `spec`, or deleted."""
         old, former = self.spec, self.former
         if old and not (spec and _select_the_same(old, spec)):
             linger = duration.parse(old.linger_for if old.holds else "0s")
@@ -107,32 +98,6 @@ class StoredSpec(Model):
         if spec and not spec.holds:
             former = [Former(spec=spec, until=now)] if former else []
         return self.model_copy(update={"spec": spec, "former": former})
-
-    def to_config_map(self) -> Obj:
-        whole = self.dump()
-        readable = {key: value for key, value in whole.items() if key not in _BULKY}
-        bulky = gzip.compress(orjson.dumps({key: whole[key] for key in sorted(_BULKY)}), mtime=0)
-        return {
-            "metadata": {
-                "namespace": names.VAULT,
-                "name": self.key.config_map,
-                "labels": {names.ROLE_LABEL: "terms"},
-                "annotations": names.FORMAT_ANNOTATIONS,
-            },
-            "data": {"terms.json": orjson.dumps(readable).decode()},
-            "binaryData": {"objects.json.gz": base64.b64encode(bulky).decode()},
-        }
-
-    @classmethod
-    def from_config_map(cls, obj: Obj) -> Self:
-        try:
-            readable = orjson.loads(obj["data"]["terms.json"])
-            if readable.get("format", 1) != 1:
-                raise NewerStoredSpec(f"their format is {readable['format']}")
-            bulky = gzip.decompress(base64.b64decode(obj["binaryData"]["objects.json.gz"]))
-            return cls.model_validate({**readable, **orjson.loads(bulky)})
-        except (KeyError, OSError, EOFError, TypeError, AttributeError) as error:
-            raise ValueError(f"damaged terms: {error!r}") from error
 
 
 def _select_the_same(old: GuardSpec, new: GuardSpec) -> bool:

@@ -1,12 +1,11 @@
-"""Keeps a replica's `ClusterState` current: the core kinds always, other kinds while some terms list them."""
+"""Keeps a replica's `ClusterState` current: the core kinds always, others while a stored spec lists them."""
 
 import asyncio
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import structlog
 
@@ -15,39 +14,27 @@ from deletionguard.api.record import Record
 from deletionguard.api.resources import (
     ACTION,
     CLUSTER_GUARD,
-    CONFIG_MAP,
     CRD,
     DEPLOYERS,
     GUARD,
     NAMESPACE,
     RECORD,
-    SECRET,
     SNAPSHOT_CLASS,
     GroupKind,
     Obj,
     Resource,
 )
-from deletionguard.brake.ledger import BrakeLedger
-from deletionguard.cache import documents
 from deletionguard.cache.kinds import in_any_version
+from deletionguard.cache.spec_store import SpecStore
 from deletionguard.cache.state import ClusterState
-from deletionguard.cache.stored_spec import GuardKey, NewerStoredSpec, StoredSpec
+from deletionguard.cache.stored_spec import GuardKey, StoredSpec
+from deletionguard.cache.vault_cache import VaultCache
 from deletionguard.cache.watched import ALWAYS_WATCHED, WatchedObject
-from deletionguard.guards.finalizers import installed_gitops_kinds
 from deletionguard.kube.client import ApiError, Client
 from deletionguard.kube.informer import Cache, Informer, Key, is_older, key_of
-from deletionguard.secrets.index import KeptSecret, SecretOrigin
-from deletionguard.trail.followed import FollowedObjects
 
 log = structlog.get_logger()
 _STALE_AFTER = 10.0
-
-
-class SpecVersion(NamedTuple):
-    """About the ConfigMap that holds a guard's terms."""
-
-    version: str
-    is_newer: bool = False  # Than this release can read.
 
 
 class Listener:
@@ -56,50 +43,29 @@ class Listener:
     def object_changed(self, old: WatchedObject | None, new: WatchedObject | None) -> None: ...
     def stored_spec_changed(self, key: GuardKey, old: StoredSpec | None, new: StoredSpec | None) -> None: ...
     def record_changed(self, old: Record | None, new: Record | None) -> None: ...
-    def brake_changed(self, old: BrakeLedger | None, new: BrakeLedger | None) -> None: ...
-    def kept_secret_changed(self, claim_uid: str) -> None: ...
     def abilities_changed(self) -> None:
         """A snapshot class changed, or a watch began or ceased to work."""
 
 
 class ClusterView:
-    def __init__(self, client: Client, operator_namespace: str) -> None:
+    def __init__(self, client: Client, operator_namespace: str, indexes: Iterable[type] = ()) -> None:
+        """Takes the capabilities' own indexes too, and keeps them current."""
         self.state = ClusterState(operator_namespace)
         self.listener = Listener()
-        self.spec_versions: dict[str, SpecVersion] = {}  # By ConfigMap name, the unreadable ones too.
+        self.specs = SpecStore(self._stored_spec_changed)
         self._client = client
         self._lately_gone: deque[str] = deque(maxlen=1000)  # UIDs.
-        self._spec_keys: dict[str, GuardKey] = {}
-        self._brake_keys: dict[str, GuardKey] = {}
         self._watches: dict[GroupKind, Informer] = {
             kind: self._informer(resource) for kind, resource in ALWAYS_WATCHED.items()
         }
         self._kinds_changed = asyncio.Event()
         self._classes = Cache(client, SNAPSHOT_CLASS, lambda _: self.listener.abilities_changed())
-        self._stored_specs = self._vault_informer(
-            CONFIG_MAP, "terms", self.put_stored_spec, self.drop_stored_spec, self._known_stored_specs
+        records = Informer(
+            client, RECORD, self.put_record, self.drop_record, self._known_records, names.VAULT
         )
-        self._records = self._vault_informer(
-            RECORD, "", self.put_record, self.drop_record, self._known_records
-        )
-        kept_secrets = self._vault_informer(
-            SECRET, names.KEPT_SECRET_ROLE, self.put_kept_secret, self.drop_kept_secret, self._known_secrets
-        )
-        kept_secrets.metadata_only = True
-        brakes = self._vault_informer(
-            CONFIG_MAP, names.BRAKE_ROLE, self.put_brake, self.drop_brake, self._known_brakes
-        )
-        followed = self._vault_informer(
-            CONFIG_MAP, names.FOLLOWED_ROLE, self.put_followed, self.drop_followed, self._known_followed
-        )
-        self._essential = [
-            *self._watches.values(),
-            self._stored_specs,
-            self._records,
-            brakes,
-            followed,
-            kept_secrets,
-        ]
+        own: list[object] = [self.state.index(kind) for kind in indexes]
+        caches = (self.specs, *(index for index in own if isinstance(index, VaultCache)))
+        self._essential = [*self._watches.values(), records, *(cache.informer(client) for cache in caches)]
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -183,33 +149,14 @@ class ClusterView:
             self.listener.object_changed(old, None)
             self._notice_gitops_crd(old)
 
-    def put_stored_spec(self, obj: Obj) -> None:
-        name, version = obj["metadata"]["name"], obj["metadata"]["resourceVersion"]
-        if name in self.spec_versions and not is_older(self.spec_versions[name].version, version):
+    def _stored_spec_changed(self, _: str, old: StoredSpec | None, new: StoredSpec | None) -> None:
+        either = new or old
+        if either is None:
             return
-        stored = SpecVersion(version)
-        try:
-            stored_spec = StoredSpec.from_config_map(obj)
-        except ValueError as error:  # Its objects are then held on unknown terms.
-            log.error("stored terms are unreadable", config_map=name, error=str(error))
-            self.drop_stored_spec((names.VAULT, name))
-            stored = stored._replace(is_newer=isinstance(error, NewerStoredSpec))
-        else:
-            self._spec_keys[name] = stored_spec.key
-            self._set_stored_spec(stored_spec.key, stored_spec)
-        self.spec_versions[name] = stored
-
-    def drop_stored_spec(self, key: Key) -> None:
-        self.spec_versions.pop(key[1], None)
-        if guard := self._spec_keys.pop(key[1], None):
-            self._set_stored_spec(guard, None)
-
-    def _set_stored_spec(self, key: GuardKey, stored_spec: StoredSpec | None) -> None:
-        old = self.state.stored_specs.get(key)
-        self.state.set_stored_spec(key, stored_spec)
-        if (old and old.watched_kinds) != (stored_spec and stored_spec.watched_kinds):
+        self.state.set_stored_spec(either.key, new)
+        if (old and old.watched_kinds) != (new and new.watched_kinds):
             self._kinds_changed.set()
-        self.listener.stored_spec_changed(key, old, stored_spec)
+        self.listener.stored_spec_changed(either.key, old, new)
 
     def put_record(self, obj: Obj) -> None:
         name = obj["metadata"]["name"]
@@ -234,79 +181,8 @@ class ClusterView:
             self.state.set_record(key[1], None)
             self.listener.record_changed(old, None)
 
-    def put_brake(self, obj: Obj) -> None:
-        try:
-            ledger = BrakeLedger.from_config_map(obj)
-        except ValueError:  # A deletion reads it again before it is admitted, and is then refused.
-            log.error("a brake's count is unreadable", config_map=obj["metadata"]["name"])
-            self.drop_brake(key_of(obj))
-            return
-        old = self.state.brakes.get(ledger.key)
-        if not old or is_older(old.version or "", ledger.version or ""):
-            self._brake_keys[obj["metadata"]["name"]] = ledger.key
-            self.state.brakes[ledger.key] = ledger
-            self.listener.brake_changed(old, ledger)
-
-    def drop_brake(self, key: Key) -> None:
-        guard = self._brake_keys.pop(key[1], None)
-        if guard and (old := self.state.brakes.pop(guard, None)):
-            self.listener.brake_changed(old, None)
-
-    def _known_brakes(self) -> set[Key]:
-        return {(names.VAULT, name) for name in self._brake_keys}
-
-    def put_followed(self, obj: Obj) -> None:
-        try:
-            self.state.followed[obj["metadata"]["name"]] = documents.read(obj, FollowedObjects)
-        except ValueError as error:
-            log.error("the trail cannot follow a guard's objects", error=str(error))
-
-    def drop_followed(self, key: Key) -> None:
-        self.state.followed.pop(key[1], None)
-
-    def _known_followed(self) -> set[Key]:
-        return {(names.VAULT, name) for name in self.state.followed}
-
-    def put_kept_secret(self, obj: Obj) -> None:
-        meta = obj["metadata"]
-        name, version = meta["name"], meta["resourceVersion"]
-        old = self.state.secrets.kept.get(name)
-        if old and not is_older(old.version, version):
-            return
-        try:
-            origin = SecretOrigin.model_validate_json(meta["annotations"][names.KEPT_FROM])
-        except (ValueError, KeyError):
-            log.error("a Secret's copy does not say whose it is, and is left alone", secret=name)
-            self.drop_kept_secret((names.VAULT, name))
-            return
-        self.state.secrets.set_kept(name, KeptSecret(name, version, origin))
-        self.listener.kept_secret_changed(origin.claim_uid)
-
-    def drop_kept_secret(self, key: Key) -> None:
-        if old := self.state.secrets.kept.get(key[1]):
-            self.state.secrets.set_kept(old.name, None)
-            self.listener.kept_secret_changed(old.origin.claim_uid)
-
-    def _known_secrets(self) -> set[Key]:
-        return {(names.VAULT, name) for name in self.state.secrets.kept}
-
-    def _known_stored_specs(self) -> set[Key]:
-        return {(names.VAULT, name) for name in self.spec_versions}
-
     def _known_records(self) -> set[Key]:
         return {(names.VAULT, name) for name in (*self.state.records_by_name, *self.state.unreadable_records)}
-
-    def _vault_informer(
-        self,
-        resource: Resource,
-        role: str,
-        put: Callable[[Obj], None],
-        drop: Callable[[Key], None],
-        known: Callable[[], set[Key]],
-    ) -> Informer:
-        return Informer(
-            self._client, resource, put, drop, known, names.VAULT, role and f"{names.ROLE_LABEL}={role}"
-        )
 
     def _informer(self, resource: Resource) -> Informer:
         kind = resource.group_kind
@@ -329,7 +205,7 @@ class ClusterView:
                 for stored_spec in self.state.stored_specs.values()
                 for resource in stored_spec.watched_kinds
             ]
-            listed += installed_gitops_kinds(self.state)
+            listed += self.state.installed_gitops_kinds()
             wanted = {
                 resource.group_kind: resource
                 for resource in listed

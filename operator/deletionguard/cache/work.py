@@ -129,10 +129,12 @@ class WorkScheduler:
     def __init__(
         self,
         cluster: ClusterAccess,
+        has_secret_copies: Callable[[str], bool],
         do: Callable[[Work, bool], Awaitable[float | None]],
         after_each: Callable[[], None] = lambda: None,
     ) -> None:
         self._cluster = cluster
+        self._has_secret_copies = has_secret_copies  # It takes a claim's UID.
         self._do = do
         self.queue: WorkQueue[Work] = WorkQueue(self._work, _log_failure, self._lane_of, after_each)
         self.actions_following: Index[str, ActionWork] = Index()  # Running actions, by their records' names.
@@ -175,7 +177,7 @@ class WorkScheduler:
         state = self._cluster.state
         obj = state.graph.by_uid.get(uid)
         may_need_copies = self._cluster.settings.keep_secrets and obj and obj.held and obj.is_a(CLAIM)
-        if may_need_copies or state.secrets.all_of_claim(uid):
+        if may_need_copies or self._has_secret_copies(uid):
             self.queue.add(SecretWork(uid), Priority.BULK)
 
     def revisit_deletion(self, uid: str) -> None:

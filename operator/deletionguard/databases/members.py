@@ -10,6 +10,7 @@ from deletionguard.cache import messages
 from deletionguard.cache.objects import PersistentVolumeClaim
 from deletionguard.cache.state import ClusterState
 from deletionguard.cache.watched import WatchedObject
+from deletionguard.databases.index import DatabaseIndex
 from deletionguard.databases.operators import Database, database_of
 from deletionguard.deletions import requests
 from deletionguard.restores.coming_back import ClaimName, is_due_back
@@ -45,7 +46,8 @@ def awaiting_claims(state: ClusterState, due_back: Iterable[ClaimName]) -> set[D
 def saves_of(state: ClusterState, database: Database) -> list[Save]:
     """Oldest first, and also those of an earlier namespace of this name."""
     being_saved = filter(None, (state.records.get(claim.uid) for claim in live_claims(state, database)))
-    records = (*state.records_of_database(database), *being_saved)
+    saved = (state.records[uid] for uid in state.index(DatabaseIndex).uids[database])
+    records = (*saved, *being_saved)
     return [save for save in catalog.saves_in(records) if database_of_save(state, save) == database]
 
 

@@ -6,13 +6,19 @@ Such an action is applied again after it has been removed, and would then reach 
 import orjson
 
 from deletionguard.api import names
-from deletionguard.api.resources import CONFIG_MAP
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.objects import ApiObject
+from deletionguard.cache.store import StoredRole, TextStore
 from deletionguard.deletions.action import Action, ActionRefused
 
 _DESTRUCTIVE = ("Approve", "Override", "Purge", "Resume")
-_MOST = 10_000  # For each namespace. A ConfigMap holds 1 MiB.
+_MOST = 10_000  # For each namespace.
+
+
+class UsedActionStore(TextStore):
+    """Holds each action's UID, by a digest of its name, type and target."""
+
+    role = StoredRole.USED_ACTIONS
 
 
 async def spend(cluster: ClusterAccess, stored: ApiObject, action: Action) -> None:
@@ -26,20 +32,16 @@ async def spend(cluster: ClusterAccess, stored: ApiObject, action: Action) -> No
         orjson.dumps([*action.kind, action.home, spec.target.name]).decode(),
         length=20,
     )
-    meta = {
-        "namespace": names.VAULT,
-        "name": f"spent-actions-{action.namespace}",
-        "labels": {names.ROLE_LABEL: names.SPENT_ACTIONS_ROLE},
-    }
-    config_map = await cluster.client.ensure(CONFIG_MAP, {"metadata": meta, "data": {key: action.uid}})
-    spent = config_map.get("data") or {}
-    if spent.get(key) == action.uid:
-        return
-    if key in spent:
-        raise ActionRefused(
-            f"an action called {stored.name} has been applied before, and without spec.target.uid this one "
-            "would reach an object that it was not written for. Remove it from Git, or give it the UID"
-        )
-    if len(spent) >= _MOST:
-        raise ActionRefused("too many actions in this namespace have named no UID; set spec.target.uid")
-    await cluster.client.change(CONFIG_MAP, config_map, {"data": {key: action.uid}})
+
+    def add(used: dict[str, str]) -> dict[str, str]:
+        if used.get(key, action.uid) != action.uid:
+            raise ActionRefused(
+                f"an action called {stored.name} has been applied before, and without spec.target.uid this "
+                "one would reach an object that it was not written for. "
+                "Remove it from Git, or give it the UID"
+            )
+        if key not in used and len(used) >= _MOST:
+            raise ActionRefused("too many actions in this namespace have named no UID; set spec.target.uid")
+        return {**used, key: action.uid}
+
+    await UsedActionStore().update(cluster.client, f"spent-actions-{action.namespace}", {}, add)

@@ -8,12 +8,10 @@ from deletionguard.api.resources import (
     ACTION,
     CLUSTER_GUARD,
     CRD,
-    DEPLOYERS,
     GUARD,
     NAMESPACE,
     RECORD,
     VOLUME,
-    Resource,
 )
 from deletionguard.cache.graph import is_saved_volume
 from deletionguard.cache.state import ClusterState
@@ -47,11 +45,6 @@ def needs_marker(state: ClusterState, obj: WatchedObject) -> bool:
     if obj.deleted_at and is_owner:
         return False  # Its claims are deleted only after it has gone, so it must not wait for them.
     return any(inner.held for inner in state.graph.contents(obj))
-
-
-def installed_gitops_kinds(state: ClusterState) -> list[Resource]:
-    """The kinds of deployer that matter: none in a cluster without their CRDs, or without guards."""
-    return [kind for kind in DEPLOYERS.values() if state.stored_specs and state.graph.crd(kind.qualified)]
 
 
 def deploys_guarded_objects(state: ClusterState, obj: WatchedObject) -> bool:

@@ -1,4 +1,4 @@
-"""Counts what a guard holds, and brings what its terms remember of single objects up to date."""
+"""Counts what a guard holds, and brings what its stored spec remembers of single objects up to date."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -10,8 +10,6 @@ from deletionguard.cache.stored_spec import StoredSpec, Workload
 from deletionguard.cache.watched import Owner, WatchedObject
 from deletionguard.guards import coverage
 
-# A ConfigMap holds 1 MiB. Objects beyond this number wait their turn, and stay guarded meanwhile.
-_MOST_LEFT = 10_000
 _MOST_WORKLOADS = 8
 
 
@@ -47,7 +45,7 @@ class GuardInventory:
         self.lingering += 1
         if obj.uid in self.stored_spec.left:
             self._left[obj.uid] = self.stored_spec.left[obj.uid]
-        elif not hold.until and len(self._left) < _MOST_LEFT:
+        elif not hold.until:
             self._left[obj.uid] = self.now + duration.parse(hold.spec.linger_for)
 
     def _remember_owners(self, claim: WatchedObject) -> None:
@@ -69,7 +67,7 @@ class GuardInventory:
             self._workloads[claim.uid] = named[:_MOST_WORKLOADS]
 
     def revised_spec(self) -> StoredSpec:
-        """The terms, less what nothing needs any more."""
+        """Returns the stored spec, less what nothing needs any more."""
         former_are_needed = self.lingering > 0 or (self.stored_spec.spec is None and self.protected > 0)
         former = [
             former for former in self.stored_spec.former if former_are_needed or former.until > self.now

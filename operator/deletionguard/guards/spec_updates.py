@@ -1,17 +1,15 @@
-"""Keeps a guard's stored terms in step with the guard, and with the objects that it holds."""
+"""Keeps a guard's stored spec in step with the guard, and with the objects that it holds."""
 
 import asyncio
 import contextlib
 from datetime import datetime
 
-from deletionguard.api import names
 from deletionguard.api.base import Selection
 from deletionguard.api.guard import GuardSpec
-from deletionguard.api.resources import CLAIM, CONFIG_MAP, Resource, group_of, may_have_claims
+from deletionguard.api.resources import CLAIM, Resource, group_of, may_have_claims
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.kinds import READ_VERBS, TARGET_VERBS, KindError
 from deletionguard.cache.stored_spec import GuardKey, StoredSpec
-from deletionguard.cache.view import SpecVersion
 from deletionguard.cache.watched import CORE_KINDS
 from deletionguard.guards.finalizers import needs_marker
 from deletionguard.guards.inventory import GuardInventory
@@ -21,15 +19,16 @@ from deletionguard.kube.client import ApiError
 async def store(
     cluster: ClusterAccess, key: GuardKey, spec: GuardSpec | None, resources: list[Resource], now: datetime
 ) -> GuardInventory:
-    """`spec` is None for a guard that has been deleted."""
+    """Stores the spec and counts what it holds. `spec` is None for a guard that has been deleted."""
     stored = cluster.state.stored_specs.get(key)
-    config_map = cluster.view.spec_versions.get(key.config_map)
-    if config_map and config_map.is_newer:
-        raise ApiError(400, "a newer release of DeletionGuard wrote the stored ones; upgrade the operator")
+    specs = cluster.view.specs
+    version = specs.version(key.config_map)
+    if specs.is_newer(key.config_map):
+        raise ApiError(400, "a newer release of DeletionGuard wrote the stored spec; upgrade the operator")
     stored_spec = (stored or StoredSpec(namespace=key.namespace, name=key.name)).revised(spec, now)
     inventory = await _take_inventory(cluster, stored_spec, now)
     if not any(cluster.view.gap_in(kind.group_kind) for kind in stored_spec.kinds):
-        stored_spec = inventory.revised_spec()  # They forget only what has been seen to be unneeded.
+        stored_spec = inventory.revised_spec()  # It forgets only what has been seen to be unneeded.
     stored_spec.kinds = await _kinds(cluster, stored_spec, resources, inventory)
     stored_spec.followed = await _followed_kinds(cluster, stored_spec, inventory)
     if spec:
@@ -37,11 +36,10 @@ async def store(
     inventory.stored_spec = stored_spec
 
     is_needed = any((stored_spec.spec, stored_spec.former, stored_spec.kinds, inventory.protected))
-    if stored and config_map and not is_needed:
-        await cluster.client.delete(CONFIG_MAP, names.VAULT, key.config_map, version=config_map.version)
-        cluster.view.drop_stored_spec((names.VAULT, key.config_map))
+    if stored and not is_needed:
+        await specs.delete(cluster.client, key.config_map, version)
     elif stored_spec != stored and (stored_spec.spec or stored):
-        await _write(cluster, stored_spec, config_map)
+        await specs.write(cluster.client, key.config_map, stored_spec, version)
     return inventory
 
 
@@ -129,13 +127,3 @@ def _is_still_needed(cluster: ClusterAccess, stored_spec: StoredSpec, resource: 
         return False
     objects = state.graph.of_kind(kind, stored_spec.namespace or None)
     return any(obj.marked and not needs_marker(state, obj) for obj in objects)
-
-
-async def _write(cluster: ClusterAccess, stored_spec: StoredSpec, config_map: SpecVersion | None) -> None:
-    if config_map is None:
-        written = await cluster.client.create(CONFIG_MAP, stored_spec.to_config_map())
-    else:
-        replacement = stored_spec.to_config_map()
-        replacement["metadata"]["resourceVersion"] = config_map.version
-        written = await cluster.client.replace(CONFIG_MAP, replacement)
-    cluster.view.put_stored_spec(written)

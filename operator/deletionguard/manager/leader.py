@@ -6,10 +6,12 @@ from collections.abc import Iterable
 
 from deletionguard.api import names
 from deletionguard.api.resources import CLUSTER_GUARD, GUARD, JOB, SNAPSHOT, SNAPSHOT_CONTENT, Obj
+from deletionguard.brake.ledgers import BrakeStore
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.events import Events
 from deletionguard.cache.metrics import Metrics
 from deletionguard.cache.stored_spec import GuardKey
+from deletionguard.cache.vault_cache import ignore_change
 from deletionguard.cache.view import Listener
 from deletionguard.cache.work import (
     ActionWork,
@@ -48,6 +50,7 @@ from deletionguard.saves import housekeeping, measures
 from deletionguard.saves.forced_pods import ForcedPodController
 from deletionguard.saves.snapshot_jobs import SnapshotJobs
 from deletionguard.secrets.controller import SecretController
+from deletionguard.secrets.index import SecretIndex
 from deletionguard.trail.changes import ChangeController
 from deletionguard.trail.recorder import EditRecorder
 
@@ -62,7 +65,10 @@ class Leader:
         self._registration = registration
         self._webhooks_are_registered = False
         self.scheduler = scheduler = WorkScheduler(
-            cluster, self._do, lambda: self._guards.wake_those_protecting()
+            cluster,
+            lambda uid: bool(cluster.state.index(SecretIndex).all_of_claim(uid)),
+            self._do,
+            lambda: self._guards.wake_those_protecting(),
         )
         self._events = Events(cluster, scheduler)
         self._notifier = Notifier(cluster, metrics)
@@ -115,11 +121,12 @@ class Leader:
     async def run(self, known: Iterable[Work]) -> None:
         """`known` is the work on the guards and actions that Kopf has seen so far."""
         view = self._cluster.view
+        brakes, secrets = view.state.index(BrakeStore), view.state.index(SecretIndex)
         needed = (
             self._jobs.cache.informer,
             self._copies.informer,
-            self._forced_pods.stored.informer,
-            self._edits.journals.informer,
+            self._forced_pods.stored.informer(self._cluster.client),
+            self._edits.journals.informer(self._cluster.client),
         )
         for work in known:
             self.scheduler.soon(work)
@@ -137,6 +144,8 @@ class Leader:
                 ):
                     await asyncio.sleep(0.02)
                 view.listener = self._triggers
+                brakes.on_change = self._triggers.brake_changed
+                secrets.on_change = self._triggers.kept_secret_changed
                 self._registration.on_change = lambda: self.scheduler.soon(Task.REGISTER_WEBHOOKS)
                 await self._triggers.everything()
                 group.create_task(self._notifier.run())
@@ -144,6 +153,7 @@ class Leader:
                 await self.scheduler.queue.run()
         finally:
             view.listener = Listener()
+            brakes.on_change = secrets.on_change = ignore_change
             self._registration.on_change = lambda: None
             self._metrics.clear_leader_gauges()
 

@@ -9,6 +9,7 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from deletionguard.api.resources import ACTION, CLUSTER_GUARD, GUARD, RECORD
+from deletionguard.brake.ledgers import BrakeStore
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.evaluator import Evaluator
 from deletionguard.cache.kinds import Kinds
@@ -16,14 +17,19 @@ from deletionguard.cache.metrics import Metrics
 from deletionguard.cache.settings import OperatorConfig
 from deletionguard.cache.view import ClusterView
 from deletionguard.cache.work import Work
+from deletionguard.databases.index import DatabaseIndex
 from deletionguard.kube.client import Client
 from deletionguard.manager import server
 from deletionguard.manager.leader import Leader
 from deletionguard.manager.lease import Lease, RolledBack
 from deletionguard.manager.registration import Registration
+from deletionguard.secrets.index import SecretIndex
+from deletionguard.trail.followed import FollowedStore
 
 log = structlog.get_logger()
 KnownWork = Callable[[], Iterable[Work]]
+# The capabilities' own indexes, which every replica keeps current.
+_INDEXES = (BrakeStore, DatabaseIndex, FollowedStore, SecretIndex)
 
 
 class Replica:
@@ -33,7 +39,7 @@ class Replica:
         self.ended = asyncio.Event()
         self.rolled_back = False
         self._cluster = ClusterAccess(
-            client, settings, ClusterView(client, settings.namespace), Kinds(client), Evaluator()
+            client, settings, ClusterView(client, settings.namespace, _INDEXES), Kinds(client), Evaluator()
         )
         self._metrics = Metrics()
         self._lease = Lease(client, settings.namespace, settings.identity)

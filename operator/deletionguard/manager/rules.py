@@ -27,8 +27,10 @@ from deletionguard.cache.state import ClusterState
 from deletionguard.cache.watched import CORE_KINDS
 from deletionguard.databases import members as databases_members
 from deletionguard.databases.operators import CLAIMS_FIRST
-from deletionguard.guards.finalizers import deploys_guarded_objects, installed_gitops_kinds
+from deletionguard.guards.finalizers import deploys_guarded_objects
 from deletionguard.restores.coming_back import ClaimName
+from deletionguard.secrets.index import SecretIndex
+from deletionguard.trail.followed import FollowedStore
 
 
 def _has_ours(obj: str) -> str:
@@ -120,7 +122,7 @@ def validating(
             for index, names_one in enumerate(_name_tests(due_back))
         ),
         *_database_hooks(state, client("/database"), due_back),
-        *(hook for kind in installed_gitops_kinds(state) for hook in _gitops_hooks(state, client, kind)),
+        *(hook for kind in state.installed_gitops_kinds() for hook in _gitops_hooks(state, client, kind)),
     ]
 
 
@@ -225,7 +227,7 @@ def for_secrets(state: ClusterState, client: Obj, operator: str) -> list[Obj]:
     is_wanted = any(
         spec.keep_secrets for stored_spec in state.stored_specs.values() for spec in stored_spec.specs
     )
-    if not is_wanted and not state.secrets.kept:
+    if not is_wanted and not state.index(SecretIndex).by_name:
         return []
     not_us = f"request.userInfo.username != {_quoted(operator)}"
     may_be_kept = (
@@ -252,7 +254,7 @@ def for_trail(state: ClusterState, client: Callable[[str], Obj], token: str) -> 
     ]
     changes_spec = "request.operation != 'UPDATE' || object.spec != oldObject.spec"
     hooks = [_hook("editor", client(f"/editor/{token}"), writes, changes_spec)]
-    lists = [followed for followed in state.followed.values() if followed.objects]
+    lists = [followed for followed in state.index(FollowedStore).by_name.values() if followed.objects]
     if lists:
         deletes = _rules("DELETE", [kind for followed in lists for kind in followed.kinds])
         homes = ", ".join(sorted({_quoted(name) for followed in lists for name in followed.namespaces}))

@@ -22,6 +22,7 @@ from deletionguard.api.resources import (
     may_have_claims,
 )
 from deletionguard.brake.ledger import BrakeLedger
+from deletionguard.brake.ledgers import BrakeStore
 from deletionguard.cache.objects import ApiObject
 from deletionguard.cache.state import ClusterState
 from deletionguard.cache.stored_spec import GuardKey, StoredSpec
@@ -47,6 +48,7 @@ from deletionguard.manager.announcer import Announcer
 from deletionguard.restores.due_names import DueNames, claim_names
 from deletionguard.saves import custody
 from deletionguard.saves.snapshot_jobs import snapshots_of
+from deletionguard.secrets.index import KeptSecret, SecretIndex
 from deletionguard.trail.changes import ChangeController
 
 T = TypeVar("T")
@@ -75,9 +77,10 @@ class Triggers(Listener):
         scheduler = self._scheduler
         for task in (Task.REGISTER_WEBHOOKS, Task.FIND_DELETED_GUARDS, Task.MEASURE_SAVED):
             scheduler.soon(task)
-        for key in {*self._state.stored_specs, *self._state.brakes}:
+        brakes = self._state.index(BrakeStore).by_name.values()
+        for key in {*self._state.stored_specs, *(ledger.key for ledger in brakes)}:
             scheduler.soon(GuardWork(key))
-        for kept in self._state.secrets.kept.values():
+        for kept in self._state.index(SecretIndex).by_name.values():
             scheduler.check_secrets(kept.origin.claim_uid)
         async for record in _with_pauses(self._state.records):
             scheduler.soon(DeletionWork(record.spec.target.uid))
@@ -316,15 +319,16 @@ class Triggers(Listener):
             (*map(self._graph.namespace, (names.VAULT, self._state.operator_namespace)), *crds)
         )
 
-    def brake_changed(self, old: BrakeLedger | None, new: BrakeLedger | None) -> None:
+    def brake_changed(self, _: str, old: BrakeLedger | None, new: BrakeLedger | None) -> None:
         ledger = new or old
         if ledger and _brake_position(old) != _brake_position(new):
             self._scheduler.soon(GuardWork(ledger.key))
             for uid in self._state.open_records[ledger.key]:
                 self._scheduler.soon(DeletionWork(uid))
 
-    def kept_secret_changed(self, claim_uid: str) -> None:
-        self._scheduler.check_secrets(claim_uid)
+    def kept_secret_changed(self, _: str, old: KeptSecret | None, new: KeptSecret | None) -> None:
+        if kept := new or old:
+            self._scheduler.check_secrets(kept.origin.claim_uid)
 
     def _wake_claims_of_owners(self, obj: WatchedObject) -> None:
         """Its Secrets go with the claims of a guarded owner, even if it mounts none itself."""

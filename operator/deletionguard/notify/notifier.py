@@ -12,6 +12,7 @@ import structlog
 from deletionguard.api import duration
 from deletionguard.api.change import GuardChange
 from deletionguard.api.record import Record
+from deletionguard.brake import ledgers
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.metrics import Metrics
 from deletionguard.cache.stored_spec import GuardKey
@@ -93,7 +94,7 @@ class Notifier:
         self.post(record.name, [*notices.of_record(record), *steps])
 
     def look_at_brake(self, key: GuardKey) -> None:
-        self.post(key, notices.of_brake(self._cluster.state.brakes.get(key)))
+        self.post(key, notices.of_brake(ledgers.cached(self._cluster.state, key)))
 
     def guard_was_changed(self, change: GuardChange) -> None:
         self.post(change.name, notices.of_change(change))

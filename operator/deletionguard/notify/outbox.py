@@ -1,4 +1,4 @@
-"""What each route is owed. These are decisions without I/O; `stored_outbox` keeps them in the vault.
+"""Decides what each route has yet to deliver. There is no I/O here; `stored_outbox` keeps it in the vault.
 
 A notice is entered once. It is known to have been entered while its page is kept. After that, a moment is
 known by being older than the horizon, and something that still stands by being listed as told.
@@ -32,7 +32,7 @@ class OutboxPage(Model):
 
 class RouteProgress(Model):
     since: Time  # When the route was added. It is told of no earlier moment.
-    delivered: int  # The number of an entry. None up to it is owed.
+    delivered: int  # The number of an entry. All up to it are delivered.
 
 
 class OutboxHead(Model):

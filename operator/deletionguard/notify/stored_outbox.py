@@ -6,43 +6,37 @@ from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Self
 
-import structlog
-
 from deletionguard.api import names
-from deletionguard.api.base import Model
 from deletionguard.api.notifications import NotificationRoute
-from deletionguard.api.resources import CONFIG_MAP
-from deletionguard.cache import documents
+from deletionguard.cache.store import ModelStore, StoredRole
 from deletionguard.kube.client import Client
 from deletionguard.notify.notices import Notice
 from deletionguard.notify.outbox import Outbox, OutboxEntry, OutboxHead, OutboxPage
 
-log = structlog.get_logger()
-_OF_OUTBOX = documents.with_role(names.OUTBOX_ROLE)
+
+class OutboxStore(ModelStore[OutboxHead | OutboxPage]):
+    role = StoredRole.OUTBOX
+
+    def _model_of(self, name: str) -> type[OutboxHead | OutboxPage]:
+        return OutboxHead if name == names.OUTBOX else OutboxPage
 
 
 class StoredOutbox:
-    def __init__(self, client: Client, outbox: Outbox, versions: dict[str, str]) -> None:
+    def __init__(self, client: Client, outbox: Outbox, store: OutboxStore) -> None:
         self._client = client
         self._outbox = outbox
-        self._versions = versions
+        self._store = store
         self._writing = asyncio.Lock()
 
     @classmethod
     async def load(cls, client: Client, routes: Sequence[NotificationRoute], now: datetime) -> Self:
-        head, pages, versions = OutboxHead(horizon=now), [], {}
-        for config_map in await client.list(CONFIG_MAP, names.VAULT, labels=_OF_OUTBOX):
-            name = config_map["metadata"]["name"]
-            try:
-                if name == names.OUTBOX:
-                    head = documents.read(config_map, OutboxHead)
-                else:
-                    pages.append(documents.read(config_map, OutboxPage))
-                versions[name] = config_map["metadata"]["resourceVersion"]
-            except ValueError as error:
-                log.error("a part of the outbox is dropped", error=str(error))
-                await client.delete(CONFIG_MAP, names.VAULT, name)
-        stored = cls(client, Outbox(head, pages), versions)
+        store = OutboxStore()
+        await store.refresh(client)
+        for unreadable in store.versions.keys() - store.by_name.keys():
+            await store.delete(client, unreadable)
+        parts = store.by_name.values()
+        head = next((part for part in parts if isinstance(part, OutboxHead)), OutboxHead(horizon=now))
+        stored = cls(client, Outbox(head, (part for part in parts if isinstance(part, OutboxPage))), store)
         stored._outbox.set_routes(routes, now)
         await stored._write(names.OUTBOX, head)
         return stored
@@ -82,13 +76,11 @@ class StoredOutbox:
     async def _delete(self, pages: Sequence[OutboxPage]) -> None:
         await self._write(names.OUTBOX, self._outbox.head)  # It now remembers what they did.
         for name in map(_name_of, pages):
-            await self._client.delete(CONFIG_MAP, names.VAULT, name, version=self._versions.pop(name))
+            await self._store.delete(self._client, name, self._store.version(name))
 
-    async def _write(self, name: str, content: Model) -> None:
-        written = await documents.write(
-            self._client, name, names.OUTBOX_ROLE, content, self._versions.get(name)
-        )
-        self._versions[name] = written["metadata"]["resourceVersion"]
+    async def _write(self, name: str, content: OutboxHead | OutboxPage) -> None:
+        await self._store.write(self._client, name, content, self._store.version(name))
+        self._store.assign(name, content)  # So that each page is in memory once.
 
 
 def _name_of(page: OutboxPage) -> str:
@@ -96,6 +88,8 @@ def _name_of(page: OutboxPage) -> str:
 
 
 async def remove_outbox(client: Client) -> None:
-    """So that turning notifications on again does not replay the time in which they were off."""
-    for config_map in await client.list(CONFIG_MAP, names.VAULT, labels=_OF_OUTBOX, metadata_only=True):
-        await client.delete(CONFIG_MAP, names.VAULT, config_map["metadata"]["name"])
+    """Deletes it, so that turning notifications on again does not replay the time in which they were off."""
+    store = OutboxStore()
+    await store.refresh(client)
+    for name in store.known():
+        await store.delete(client, name)

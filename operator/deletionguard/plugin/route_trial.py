@@ -8,7 +8,7 @@ from deletionguard.api import names
 from deletionguard.api.base import Person
 from deletionguard.api.notifications import RouteResult, RouteTrial
 from deletionguard.api.resources import CONFIG_MAP, WHO_AM_I
-from deletionguard.cache import documents
+from deletionguard.cache.trial_store import TrialStore
 from deletionguard.kube.client import ApiError, Client
 from deletionguard.plugin.errors import Code, Problem
 
@@ -22,24 +22,25 @@ async def send(client: Client, routes: list[str], seconds: float) -> list[RouteR
             Code.NOT_FOUND,
         )
     me = Person.of((await client.create(WHO_AM_I, {}))["status"]["userInfo"])
-    name = f"{names.TRIAL_ROLE}-{secrets.token_hex(6)}"
+    store = TrialStore()
+    name = f"{store.role}-{secrets.token_hex(6)}"
     trial = RouteTrial(by=me, routes=list(dict.fromkeys(routes)))
-    await documents.write(client, name, names.TRIAL_ROLE, trial, None)
+    await store.write(client, name, trial, None)
     try:
         async with asyncio.timeout(seconds):
-            return await _results(client, name)
+            return await _results(client, store, name)
     except TimeoutError:
         raise Problem(
             f"the operator gave no result within {seconds:g} s. Check that it is running", Code.WAITING
         ) from None
     finally:
         with contextlib.suppress(ApiError):  # The operator removes one that is left behind.
-            await client.delete(CONFIG_MAP, names.VAULT, name)
+            await store.delete(client, name)
 
 
-async def _results(client: Client, name: str) -> list[RouteResult]:
-    while stored := await client.get(CONFIG_MAP, names.VAULT, name):
-        if (results := documents.read(stored, RouteTrial).results) is not None:
-            return results
+async def _results(client: Client, store: TrialStore, name: str) -> list[RouteResult]:
+    while trial := await store.read(client, name):
+        if trial.results is not None:
+            return trial.results
         await asyncio.sleep(0.25)
     raise Problem("the request was deleted before the operator had answered it")

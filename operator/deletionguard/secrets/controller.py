@@ -17,7 +17,7 @@ from deletionguard.guards.readiness import SECRETS_NOT_ENABLED
 from deletionguard.kube.client import ApiError
 from deletionguard.kube.informer import Informer, Key, key_of
 from deletionguard.secrets import copies, needs
-from deletionguard.secrets.index import KeptSecret, LiveSecret
+from deletionguard.secrets.index import KeptSecret, LiveSecret, SecretIndex
 from deletionguard.secrets.mirror import SecretMirror
 
 _WATCH_RESUMES_IN = 10.0
@@ -33,7 +33,7 @@ class SecretController:
         events: Events,
     ) -> None:
         self._cluster = cluster
-        self._index = cluster.state.secrets
+        self._index = cluster.state.index(SecretIndex)
         self._scheduler = scheduler
         self._finalizers = finalizers
         self._events = events

@@ -10,7 +10,7 @@ from deletionguard.api import names
 from deletionguard.api.resources import SECRET, Obj
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.kube.client import ApiError
-from deletionguard.secrets.index import KeptSecret, SecretOrigin
+from deletionguard.secrets.index import KeptSecret, SecretIndex, SecretOrigin
 from deletionguard.secrets.values import Secret, is_sync_tool, lasting_metadata, put_back_marks
 
 _MANIFEST = f"{names.GROUP}/kept-manifest"  # On a copy: all of the Secret but its values.
@@ -46,7 +46,7 @@ async def read_kept(cluster: ClusterAccess, kept: KeptSecret) -> Secret:
     """The Secret as it was."""
     raw = await cluster.client.get(SECRET, names.VAULT, kept.name)
     if raw is None:
-        cluster.view.drop_kept_secret((names.VAULT, kept.name))
+        cluster.state.index(SecretIndex).drop(kept.name)
         raise ApiError(409, f"the copy of Secret {kept.origin.name} has just been erased")
     copy = Secret(raw)
     return Secret({**orjson.loads(copy.annotations[_MANIFEST]), "data": copy.data})
@@ -60,11 +60,11 @@ async def keep(cluster: ClusterAccess, origin: SecretOrigin, secret: Secret) -> 
         "labels": {names.ROLE_LABEL: names.KEPT_SECRET_ROLE},
         "annotations": {names.KEPT_FROM: _text(origin.dump()), _MANIFEST: _text(manifest)},
     }
-    if known := cluster.state.secrets.kept.get(origin.copy_name):
+    if known := cluster.state.index(SecretIndex).by_name.get(origin.copy_name):
         meta["resourceVersion"] = known.version
     write = cluster.client.replace if known else cluster.client.create
     with _discreetly(f"store a copy of Secret {origin.name} in {names.VAULT}"):
-        cluster.view.put_kept_secret(await write(SECRET, {"metadata": meta, "data": secret.data}))
+        cluster.state.index(SecretIndex).put(await write(SECRET, {"metadata": meta, "data": secret.data}))
 
 
 async def set_aside(cluster: ClusterAccess, origin: SecretOrigin, secret: Secret) -> str:
@@ -81,12 +81,12 @@ async def mark_unneeded(cluster: ClusterAccess, kept: KeptSecret, since: datetim
     meta = {"resourceVersion": kept.version, "annotations": {names.KEPT_FROM: _text(origin.dump())}}
     with _discreetly(f"mark the copy of Secret {origin.name}"):
         stored = await cluster.client.patch(SECRET, names.VAULT, kept.name, {"metadata": meta})
-    cluster.view.put_kept_secret(stored)
+    cluster.state.index(SecretIndex).put(stored)
 
 
 async def erase(cluster: ClusterAccess, kept: KeptSecret) -> None:
     await cluster.client.delete(SECRET, names.VAULT, kept.name, version=kept.version)
-    cluster.view.drop_kept_secret((names.VAULT, kept.name))
+    cluster.state.index(SecretIndex).drop(kept.name)
 
 
 async def create_again(cluster: ClusterAccess, kept: KeptSecret, namespace: str) -> None:

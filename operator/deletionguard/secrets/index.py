@@ -7,10 +7,11 @@ from pydantic import Field
 
 from deletionguard.api import names
 from deletionguard.api.base import Model, Time
-from deletionguard.api.resources import Obj
+from deletionguard.api.resources import SECRET, Obj
 from deletionguard.api.secret_fillers import filler_of
 from deletionguard.cache.graph import Index
 from deletionguard.cache.objects import ApiObject
+from deletionguard.cache.vault_cache import VaultCache
 
 Place = tuple[str, str]  # A namespace and a name.
 
@@ -69,9 +70,15 @@ class LiveSecret:
         )
 
 
-class SecretIndex:
+class SecretIndex(VaultCache[KeptSecret]):
+    """`by_name` has the copies in the vault. One that does not say whose it is is left alone."""
+
+    resource = SECRET
+    role = names.KEPT_SECRET_ROLE
+    metadata_only = True
+
     def __init__(self) -> None:
-        self.kept: dict[str, KeptSecret] = {}  # By the copy's name.
+        super().__init__()
         self.live: dict[Place, LiveSecret] = {}  # Only the leader follows these.
         self.why_blind: str | None = "Secrets are not watched yet"
         self._of_claim: Index[str, str] = Index()
@@ -79,14 +86,12 @@ class SecretIndex:
         self._of_owner: Index[Place, str] = Index()
         self._owned: Index[Place, str] = Index()
 
-    def set_kept(self, name: str, kept: KeptSecret | None) -> None:
-        if old := self.kept.pop(name, None):
-            self._index_kept(old, False)
-        if kept:
-            self.kept[name] = kept
-            self._index_kept(kept, True)
+    def parse(self, obj: Obj) -> KeptSecret:
+        meta = obj["metadata"]
+        origin = SecretOrigin.model_validate_json(meta["annotations"][names.KEPT_FROM])
+        return KeptSecret(meta["name"], meta["resourceVersion"], origin)
 
-    def _index_kept(self, kept: KeptSecret, present: bool) -> None:
+    def _index(self, kept: KeptSecret, present: bool) -> None:
         origin = kept.origin
         self._of_claim.set(origin.claim_uid, kept.name, present)
         if not origin.set_aside:
@@ -106,18 +111,18 @@ class SecretIndex:
 
     def all_of_claim(self, uid: str) -> list[KeptSecret]:
         """Those that were set aside too."""
-        return [self.kept[name] for name in sorted(self._of_claim[uid])]
+        return [self.by_name[name] for name in sorted(self._of_claim[uid])]
 
     def of_claim(self, uid: str) -> dict[str, KeptSecret]:
         """By the Secret's own name."""
         return {kept.origin.name: kept for kept in self.all_of_claim(uid) if not kept.origin.set_aside}
 
     def of_source(self, namespace: str, name: str) -> list[KeptSecret]:
-        return [self.kept[copy] for copy in sorted(self._of_source[namespace, name])]
+        return [self.by_name[copy] for copy in sorted(self._of_source[namespace, name])]
 
     def once_owned_by(self, namespace: str, owner: str) -> set[str]:
         """The names of the kept Secrets whose owner was `Kind/name`."""
-        return {self.kept[copy].origin.name for copy in self._of_owner[namespace, owner]}
+        return {self.by_name[copy].origin.name for copy in self._of_owner[namespace, owner]}
 
     def owned_by(self, namespace: str, uid: str) -> set[str]:
         return self._owned[namespace, uid]

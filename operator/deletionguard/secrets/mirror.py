@@ -14,7 +14,7 @@ from deletionguard.cache.watched import WatchedObject
 from deletionguard.guards.coverage import Hold
 from deletionguard.kube.client import ApiError
 from deletionguard.secrets import copies, needs
-from deletionguard.secrets.index import KeptSecret, SecretOrigin
+from deletionguard.secrets.index import KeptSecret, SecretIndex, SecretOrigin
 from deletionguard.secrets.values import Secret, Successor, judge_successor, overwritten_keys
 
 
@@ -35,7 +35,7 @@ class SecretMirror:
     async def update(self, *, trust_watch: bool = True) -> None:
         """A Secret that has gone leaves its copy as it is."""
         state = self.cluster.state
-        needed, kept = needs.needed_by(state, self.claim), state.secrets.of_claim(self.claim.uid)
+        needed, kept = needs.needed_by(state, self.claim), state.index(SecretIndex).of_claim(self.claim.uid)
         for name in sorted(needed.keys() | kept.keys()):
             copy = kept.get(name)
             users = needed.get(name) or (copy.origin.users if copy else [])
@@ -46,7 +46,7 @@ class SecretMirror:
                 await self._keep(copy, live, users)
 
     def _is_current(self, name: str, copy: KeptSecret | None, users: list[str]) -> bool:
-        live = self.cluster.state.secrets.live.get((self.claim.namespace, name))
+        live = self.cluster.state.index(SecretIndex).live.get((self.claim.namespace, name))
         if live is None or live.is_filled_by_controller:
             return True
         if copy is None:

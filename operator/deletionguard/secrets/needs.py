@@ -17,7 +17,7 @@ from deletionguard.guards import coverage
 from deletionguard.guards.coverage import Hold
 from deletionguard.saves import catalog
 from deletionguard.saves.expiry import is_due
-from deletionguard.secrets.index import KeptSecret, SecretOrigin
+from deletionguard.secrets.index import KeptSecret, SecretIndex, SecretOrigin
 
 _MADE_AGAIN_BY_OWNER = (POD, REPLICA_SET, JOB)
 
@@ -30,7 +30,10 @@ def needed_by(state: ClusterState, claim: WatchedObject) -> dict[str, list[str]]
     """The Secrets of the claim's own namespace that go with it, each with the UIDs of its lasting users."""
     users: dict[str, set[str]] = {}
     for workload in _workloads(state, claim):
-        used = {*workload.facts.pod_secrets, *state.secrets.owned_by(claim.namespace, workload.uid)}
+        used = {
+            *workload.facts.pod_secrets,
+            *state.index(SecretIndex).owned_by(claim.namespace, workload.uid),
+        }
         for name in used:
             users.setdefault(name, set()).update([workload.uid] if _is_lasting(workload) else [])
     volume = state.graph.volume_of(claim)
@@ -53,7 +56,7 @@ def _is_lasting(workload: WatchedObject) -> bool:
 
 
 def _is_filled(state: ClusterState, claim: WatchedObject, name: str) -> bool:
-    live = state.secrets.live.get((claim.namespace, name))
+    live = state.index(SecretIndex).live.get((claim.namespace, name))
     return live is not None and live.is_filled_by_controller
 
 
@@ -76,7 +79,7 @@ def has_surviving_user(state: ClusterState, origin: SecretOrigin) -> bool:
 
 
 def is_last_of_its_values(state: ClusterState, origin: SecretOrigin) -> bool:
-    live = state.secrets.live.get((origin.namespace, origin.name))
+    live = state.index(SecretIndex).live.get((origin.namespace, origin.name))
     return not origin.set_aside and (live is None or live.uid != origin.uid)
 
 
@@ -106,7 +109,9 @@ def has_ended(record: Record, now: datetime) -> bool:
 def due_back(state: ClusterState, namespace: str, name: str) -> KeptSecret | None:
     """The copy whose values a new Secret of this name should have: the newest that some data waits for."""
     waited_for = [
-        kept for kept in state.secrets.of_source(namespace, name) if _is_awaited(state, kept.origin)
+        kept
+        for kept in state.index(SecretIndex).of_source(namespace, name)
+        if _is_awaited(state, kept.origin)
     ]
     return max(waited_for, key=lambda kept: kept.origin.kept_at, default=None)
 
@@ -149,7 +154,7 @@ def saved_with(state: ClusterState, record: Record, claim_name: str) -> dict[str
     found: dict[str, KeptSecret] = {}
     uids = [save.uid for save in catalog.saves_in([record]) if save.name == claim_name]
     for uid in uids:  # It grows as lenders are found.
-        found = state.secrets.of_claim(uid) | found
+        found = state.index(SecretIndex).of_claim(uid) | found
         for source in state.source_records_of(uid):
             is_same_tenant = source.spec.namespace_uid == record.spec.namespace_uid
             if is_same_tenant and source.spec.target.uid not in uids:
@@ -160,7 +165,7 @@ def saved_with(state: ClusterState, record: Record, claim_name: str) -> dict[str
 def other_claims_using(state: ClusterState, restore: Restore, name: str, uid: str) -> list[str]:
     """Live claims, not being restored themselves, whose data goes with this very Secret."""
     using = []
-    for kept in state.secrets.of_source(restore.namespace, name):
+    for kept in state.index(SecretIndex).of_source(restore.namespace, name):
         claim = state.graph.by_uid.get(kept.origin.claim_uid)
         is_live = claim is not None and not claim.deleted_at
         if is_live and kept.origin.uid == uid and not state.restoring[restore.namespace, kept.origin.claim]:
@@ -169,8 +174,10 @@ def other_claims_using(state: ClusterState, restore: Restore, name: str, uid: st
 
 
 def pin_warnings(state: ClusterState, spec: GuardSpec, claims: Sequence[WatchedObject]) -> list[str]:
-    places = {(claim.namespace, name) for claim in claims for name in state.secrets.of_claim(claim.uid)}
-    live = state.secrets.live
+    places = {
+        (claim.namespace, name) for claim in claims for name in state.index(SecretIndex).of_claim(claim.uid)
+    }
+    live = state.index(SecretIndex).live
     pinned = sorted("/".join(place) for place in places if place in live and live[place].is_pinned)
     if not pinned:
         return []

@@ -17,7 +17,7 @@ from deletionguard.restores.coming_back import RECREATE
 from deletionguard.restores.restoring import NotYet
 from deletionguard.saves.catalog import Save, inherits
 from deletionguard.secrets import copies, needs
-from deletionguard.secrets.index import KeptSecret
+from deletionguard.secrets.index import KeptSecret, SecretIndex
 from deletionguard.secrets.mirror import SecretMirror
 from deletionguard.secrets.values import Secret, Successor, judge_successor
 
@@ -29,7 +29,7 @@ async def save(update: RecordUpdate, obj: WatchedObject, holds: Sequence[Hold]) 
     """The last look at the Secrets. Returns why the claim may not be released yet, if it may not."""
     if not obj.is_a(CLAIM):
         return None
-    index, status = update.cluster.state.secrets, update.record.status
+    index, status = update.cluster.state.index(SecretIndex), update.record.status
     why = await _update_copies(update, obj, holds) if needs.keeping(holds) else None
     status.secrets = sorted(index.of_claim(obj.uid)) or None
     if why is None or status.override:
@@ -39,7 +39,7 @@ async def save(update: RecordUpdate, obj: WatchedObject, holds: Sequence[Hold]) 
 
 
 async def _update_copies(update: RecordUpdate, claim: WatchedObject, holds: Sequence[Hold]) -> str | None:
-    if why := update.cluster.state.secrets.why_blind:
+    if why := update.cluster.state.index(SecretIndex).why_blind:
         return why
     try:
         await SecretMirror(update.cluster, claim, holds, update.now).update(trust_watch=False)
@@ -52,7 +52,7 @@ async def erase_if_due(update: RecordUpdate) -> None:
     state, record = update.cluster.state, update.record
     if not needs.has_ended(record, update.now):
         return
-    for kept in state.secrets.all_of_claim(record.spec.target.uid):
+    for kept in state.index(SecretIndex).all_of_claim(record.spec.target.uid):
         if not needs.is_needed_by_a_save(state, kept.origin, update.now, besides=record):
             await copies.erase(update.cluster, kept)
     record.status.secrets = None

@@ -16,7 +16,7 @@ from deletionguard.cache.review import Answer, Review
 from deletionguard.cache.watched import WatchedObject
 from deletionguard.kube.client import ApiError
 from deletionguard.secrets import copies, needs
-from deletionguard.secrets.index import KeptSecret
+from deletionguard.secrets.index import KeptSecret, SecretIndex
 from deletionguard.secrets.values import (
     Secret,
     Successor,
@@ -73,7 +73,7 @@ def _unmarked(new: Secret) -> dict[str, str]:
 
 async def _due_back(cluster: ClusterAccess, namespace: str, name: str) -> KeptSecret | None:
     """The namespace may be milliseconds old, and another tenant's."""
-    candidates = cluster.state.secrets.of_source(namespace, name)
+    candidates = cluster.state.index(SecretIndex).of_source(namespace, name)
     stored = await cluster.client.get(NAMESPACE, None, namespace, metadata_only=True) if candidates else None
     if stored is None:
         return None
@@ -116,7 +116,7 @@ async def before_owner(cluster: ClusterAccess, review: Review, owner: WatchedObj
     """An operator makes up the Secrets that its new resource lacks, so they must be there first."""
     if review.dry_run or not cluster.settings.keep_secrets or is_built_in(owner.resource.group):
         return
-    for name in sorted(cluster.state.secrets.once_owned_by(owner.namespace, str(owner.ref))):
+    for name in sorted(cluster.state.index(SecretIndex).once_owned_by(owner.namespace, str(owner.ref))):
         with contextlib.suppress(ApiError):  # It exists, or it gets its values when the operator creates it.
             kept = await _due_back(cluster, owner.namespace, name)
             if kept and not needs.has_surviving_user(cluster.state, kept.origin):

@@ -11,8 +11,7 @@ import structlog
 
 from deletionguard.api import names
 from deletionguard.api.change import GuardChange
-from deletionguard.api.resources import CONFIG_MAP, GUARD_CHANGE, Obj, Resource
-from deletionguard.cache import documents
+from deletionguard.api.resources import GUARD_CHANGE, Obj, Resource
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.kinds import in_any_version
 from deletionguard.cache.objects import ApiObject
@@ -20,16 +19,15 @@ from deletionguard.cache.watched import WatchedObject
 from deletionguard.kube.client import ApiError
 from deletionguard.kube.informer import Cache
 from deletionguard.trail import deletions
-from deletionguard.trail.admissions import DeleteJournal
+from deletionguard.trail.admissions import DeleteJournal, DeleteStore
 from deletionguard.trail.edits import WRITE_ENDS_WITHIN
-from deletionguard.trail.followed import FollowedObjects
+from deletionguard.trail.followed import FollowedObjects, FollowedStore
 
 log = structlog.get_logger()
 MOST_IN_A_NAMESPACE = 500
 _GATHER_FOR = 0.2
 _LOOK_AGAIN_AFTER = 2.0
 _TIDY_EVERY = 60.0
-_OF_DELETES = documents.with_role(names.DELETES_ROLE)
 
 
 class ChangeController:
@@ -47,9 +45,8 @@ class ChangeController:
         self._due: set[str] = set()
         self._has_work = asyncio.Event()
         self._stored = Cache(cluster.client, GUARD_CHANGE, self._change_changed)
-        self._deletes = Cache(
-            cluster.client, CONFIG_MAP, self._delete_admitted, namespace=names.VAULT, labels=_OF_DELETES
-        )
+        self._deletes = DeleteStore(self._delete_admitted)
+        self._followed = cluster.state.index(FollowedStore)
 
     async def create(self, change: GuardChange) -> None:
         self._stored.put(await self._cluster.client.ensure(GUARD_CHANGE, _as_object(change, names.VAULT)))
@@ -59,7 +56,7 @@ class ChangeController:
             self._wake_followers(uid)
 
     def _wake_followers(self, uid: str) -> None:
-        self._wake(name for name, followed in self._cluster.state.followed.items() if uid in followed.objects)
+        self._wake(name for name, followed in self._followed.by_name.items() if uid in followed.objects)
 
     def _wake(self, changes: Iterable[str]) -> None:
         self._due.update(changes)
@@ -69,17 +66,17 @@ class ChangeController:
     def _change_changed(self, stored: Obj) -> None:
         self._wake([stored["metadata"]["name"]])
 
-    def _delete_admitted(self, journal: Obj) -> None:
-        """For a kind that is no longer watched, this is the only sign."""
-        with contextlib.suppress(ValueError):
-            uid = documents.read(journal, DeleteJournal).uid
+    def _delete_admitted(self, _: str, old: DeleteJournal | None, new: DeleteJournal | None) -> None:
+        """Looks for the deleted object. For a kind that is no longer watched, this is the only sign."""
+        if journal := new or old:
+            uid = journal.uid
             self._wake_followers(uid)
             asyncio.get_running_loop().call_later(_LOOK_AGAIN_AFTER, self._wake_followers, uid)
 
     async def run(self, also_tidy: Callable[[], None]) -> None:
         async with asyncio.TaskGroup() as group:
-            for cache in (self._stored, self._deletes):
-                group.create_task(cache.informer.run())
+            for informer in (self._stored.informer, self._deletes.informer(self._cluster.client)):
+                group.create_task(informer.run())
             group.create_task(_every(_TIDY_EVERY, also_tidy))
             await self._stored.informer.listed.wait()
             while True:
@@ -112,7 +109,7 @@ class ChangeController:
 
     async def _reconcile(self, name: str) -> None:
         now, stored = self._cluster.clock(), self._stored.get(names.VAULT, name)
-        followed = self._cluster.state.followed.get(name)
+        followed = self._followed.by_name.get(name)
         if stored:
             change = GuardChange.parse(stored)
             if followed:
@@ -129,8 +126,7 @@ class ChangeController:
     async def _stop_following(self, name: str, at: datetime, now: datetime) -> None:
         seconds_left = (at - now).total_seconds()
         if seconds_left <= 0:
-            await self._cluster.client.delete(CONFIG_MAP, names.VAULT, name)
-            self._cluster.view.drop_followed((names.VAULT, name))
+            await self._followed.delete(self._cluster.client, name)
             self._on_following_ended()
         elif seconds_left < 2 * _TIDY_EVERY:
             asyncio.get_running_loop().call_later(seconds_left, self._wake, [name])
@@ -144,8 +140,8 @@ class ChangeController:
         if not gone:
             return change
         # Read after the objects were seen to be gone, so that their DELETEs are there.
-        journals = await self._cluster.client.list(CONFIG_MAP, names.VAULT, labels=_OF_DELETES)
-        deletes = {journal.uid: journal.deletes for journal in _readable(journals)}
+        await self._deletes.refresh(self._cluster.client)
+        deletes = {journal.uid: journal.deletes for journal in self._deletes.by_name.values()}
         records = self._cluster.state.records
         found = [
             deletions.deletion_of(followed.ref(uid), deletes.get(uid, ()), records.get(uid), now)
@@ -195,25 +191,29 @@ class ChangeController:
     async def _write(self, change: GuardChange, namespace: str, stored: Obj | None) -> None:
         client, obj = self._cluster.client, _as_object(change, namespace)
         if stored:
-            obj["metadata"]["resourceVersion"] = documents.version_of(stored)
+            obj["metadata"]["resourceVersion"] = stored["metadata"]["resourceVersion"]
         self._stored.put(await (client.replace if stored else client.create)(GUARD_CHANGE, obj))
 
     async def _tidy(self) -> None:
-        now, journals = self._cluster.clock(), list(self._deletes.objects.values())
-        self._wake(self._cluster.state.followed)
+        now = self._cluster.clock()
+        old_journals = self._old_journals(now)
+        self._wake(self._followed.by_name)
         try:
             if await self._reconcile_due():  # Every DELETE that went through is now on the trail.
-                await self._remove_old_journals(journals, now)
+                for name, version in old_journals.items():
+                    await self._deletes.delete(self._cluster.client, name, version)
             await self._remove_old_changes(now)
         except ApiError as error:
             log.warning("will try again", work="tidying the trail", error=str(error))
 
-    async def _remove_old_journals(self, journals: list[Obj], now: datetime) -> None:
-        for stored in journals:
-            deletes = (delete for journal in _readable([stored]) for delete in journal.deletes)
-            if all(now - delete.at > WRITE_ENDS_WITHIN for delete in deletes):
-                name, version = stored["metadata"]["name"], documents.version_of(stored)
-                await self._cluster.client.delete(CONFIG_MAP, names.VAULT, name, version=version)
+    def _old_journals(self, now: datetime) -> dict[str, str]:
+        """Returns the versions, by name, of those that are unreadable or have no recent DELETE."""
+        recent = {
+            name
+            for name, journal in self._deletes.by_name.items()
+            if any(now - delete.at <= WRITE_ENDS_WITHIN for delete in journal.deletes)
+        }
+        return {name: each.version for name, each in self._deletes.versions.items() if name not in recent}
 
     async def _remove_old_changes(self, now: datetime) -> None:
         by_namespace: dict[str | None, list[GuardChange]] = defaultdict(list)
@@ -236,14 +236,6 @@ async def _every(seconds: float, do: Callable[[], None]) -> None:
     while True:
         await asyncio.sleep(seconds)
         do()
-
-
-def _readable(config_maps: Iterable[Obj]) -> list[DeleteJournal]:
-    journals = []
-    for config_map in config_maps:
-        with contextlib.suppress(ValueError):
-            journals.append(documents.read(config_map, DeleteJournal))
-    return journals
 
 
 def _as_object(change: GuardChange, namespace: str) -> Obj:

@@ -11,9 +11,9 @@ from deletionguard.cache.state import ClusterState
 from deletionguard.cache.stored_spec import GuardKey
 from deletionguard.deletions.requests import UNKNOWN
 from deletionguard.trail.edits import WRITE_ENDS_WITHIN
-from deletionguard.trail.followed import FollowedObject, FollowedObjects
+from deletionguard.trail.followed import FollowedObject, FollowedObjects, FollowedStore
 
-MOST_FOLLOWED = 10_000  # A ConfigMap holds 1 MiB.
+MOST_FOLLOWED = 10_000  # Every replica keeps them in memory.
 MOST_FOLLOWED_FOR_A_GUARD = 30_000
 MOST_LISTED = 2000
 
@@ -24,9 +24,10 @@ class AdmittedDelete(Model):
 
 
 def to_follow(state: ClusterState, key: GuardKey, since: datetime, until: datetime) -> FollowedObjects:
-    """What the guard holds, with its containers. If there is no room, containers and claims come first."""
+    """Lists what the guard holds, with its parents. If there is no room, parents and claims come first."""
     found = {ref.uid: (kind, ref) for kind, ref in _held_since(state, key, since)}
-    taken = sum(len(other.objects) for other in state.followed.values() if other.guard == key)
+    others = state.index(FollowedStore).by_name.values()
+    taken = sum(len(other.objects) for other in others if other.guard == key)
     room = max(0, min(MOST_FOLLOWED, MOST_FOLLOWED_FOR_A_GUARD - taken))
     chosen = sorted(found.values(), key=lambda pair: (pair[0].namespaced, pair[0] != CLAIM))[:room]
     kinds = list(dict.fromkeys(kind for kind, _ in chosen))

@@ -29,7 +29,7 @@ _NOT_SEEN = "the request was not recorded, as happens while the operator is down
 
 
 class GuardRevision(Model):
-    uid: str  # Empty if it is known only from the stored terms.
+    uid: str  # Empty if it is known only from the stored spec.
     generation: int
     spec: GuardSpec
     gone: bool = False  # The guard has been deleted, and this was its last revision.

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from deletionguard.api.base import Model, Time
 from deletionguard.api.record import Ref
 from deletionguard.api.resources import Resource
+from deletionguard.cache.store import ModelStore, StoredRole
 
 
 class FollowedObject(NamedTuple):
@@ -33,3 +34,8 @@ class FollowedObjects(Model):
             name=obj.name,
             uid=uid,
         )
+
+
+class FollowedStore(ModelStore[FollowedObjects]):
+    role = StoredRole.FOLLOWED
+    model = FollowedObjects

@@ -1,6 +1,5 @@
-"""Puts a guard's edits on the trail, before its terms are revised and its objects are let go."""
+"""Puts a guard's edits on the trail, before its stored spec is revised and its finalizers are removed."""
 
-import contextlib
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from datetime import datetime
@@ -8,21 +7,20 @@ from datetime import datetime
 import structlog
 
 from deletionguard.api import names
-from deletionguard.api.base import Model
 from deletionguard.api.change import ChangeSpec, GuardChange
 from deletionguard.api.guard import GuardSpec
 from deletionguard.api.record import Ref
-from deletionguard.api.resources import CONFIG_MAP, Obj
-from deletionguard.cache import documents
+from deletionguard.api.resources import Obj
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.objects import ApiObject
+from deletionguard.cache.store import M, ModelStore
 from deletionguard.cache.stored_spec import GuardKey, StoredSpec
 from deletionguard.kube.client import ApiError
-from deletionguard.kube.informer import Cache
 from deletionguard.trail import admissions, deletions, edits
+from deletionguard.trail.admissions import EditStore
 from deletionguard.trail.changes import ChangeController
 from deletionguard.trail.edits import WRITE_ENDS_WITHIN, EditJournal, GuardRevision, StoredEdit
-from deletionguard.trail.followed import FollowedObjects
+from deletionguard.trail.followed import FollowedObjects, FollowedStore
 
 log = structlog.get_logger()
 _TRIES = 6
@@ -41,21 +39,15 @@ class EditRecorder:
         self._revisit = revisit
         self._register_webhooks = register_webhooks
         self._failures: Counter[GuardKey] = Counter()
-        self.journals = Cache(
-            cluster.client,
-            CONFIG_MAP,
-            self._revisit_guard_of,
-            namespace=names.VAULT,
-            labels=documents.with_role(names.EDITS_ROLE),
-        )
+        self.journals = EditStore(lambda _, old, new: self._revisit_guard_of(new or old))
 
-    def _revisit_guard_of(self, journal: Obj) -> None:
-        with contextlib.suppress(ValueError):
-            self._revisit(GuardKey(*documents.read(journal, EditJournal).guard))
+    def _revisit_guard_of(self, journal: EditJournal | None) -> None:
+        if journal:
+            self._revisit(GuardKey(*journal.guard))
 
     def revisit_journals(self) -> None:
-        """So that each is removed in the end."""
-        for journal in self.journals.objects.values():
+        """Queues each journal's guard, so that the journal is removed in the end."""
+        for journal in self.journals.by_name.values():
             self._revisit_guard_of(journal)
 
     async def record(self, key: GuardKey, guard: Obj | None, read_at: datetime) -> None:
@@ -72,18 +64,12 @@ class EditRecorder:
 
     async def _record(self, key: GuardKey, guard: Obj | None, read_at: datetime) -> None:
         client, name = self._cluster.client, edits.journal_name(key)
-        present, stored_spec = (
-            GuardRevision.of(guard) if guard else None,
-            self._cluster.state.stored_specs.get(key),
-        )
+        present = GuardRevision.of(guard) if guard else None
+        stored_spec = self._cluster.state.stored_specs.get(key)
         is_in_force = self._cluster.is_exempt(key) or _is_in_force(present, stored_spec)
-        if (is_in_force or stored_spec is None) and not self.journals.get(names.VAULT, name):
+        if (is_in_force or stored_spec is None) and name not in self.journals.versions:
             return
-        stored = await client.get(CONFIG_MAP, names.VAULT, name)
-        journal = (
-            documents.read(stored, EditJournal) if stored else admissions.new_journal(self._cluster, key)
-        )
-        version = documents.version_of(stored or await self._create(name, names.EDITS_ROLE, journal))
+        journal, version = await self._open_journal(key, name)
         is_terminating = guard is not None and ApiObject(guard).is_terminating
         found, settled = edits.settle(journal, present, read_at, is_terminating=is_terminating)
         for edit in found:
@@ -92,22 +78,30 @@ class EditRecorder:
         if version is None:
             return
         if settled != journal:
-            self.journals.put(await documents.write(client, name, names.EDITS_ROLE, settled, version))
+            await self.journals.write(client, name, settled, version)
         elif is_in_force and not journal.writes and read_at - journal.settled_at > WRITE_ENDS_WITHIN:
-            await client.delete(CONFIG_MAP, names.VAULT, name, version=version)
+            await self.journals.delete(client, name, version)
 
-    async def _create(self, name: str, role: str, content: Model) -> Obj | None:
-        """None if the vault takes no more ConfigMaps. The change itself must go on the trail all the same."""
+    async def _open_journal(self, key: GuardKey, name: str) -> tuple[EditJournal, str | None]:
+        """Reads or creates the journal. Returns it with its version, which is None if it cannot be stored."""
+        new = admissions.new_journal(self._cluster, key)
+        if not await self.journals.read(self._cluster.client, name):
+            await self._create(self.journals, name, new)
+        return self.journals.by_name.get(name, new), self.journals.version(name)
+
+    async def _create(self, store: ModelStore[M], name: str, content: M) -> bool:
+        """Returns False if the vault takes no more ConfigMaps. The change goes on the trail all the same."""
         try:
-            return await documents.write(self._cluster.client, name, role, content, None)
+            await store.write(self._cluster.client, name, content, None)
         except ApiError as error:
             if error.is_passing or error.is_conflict:
                 raise
             log.error("the trail will be incomplete", config_map=name, error=str(error))
-            return None
+            return False
+        return True
 
     def _belongs_on_trail(self, key: GuardKey, edit: StoredEdit) -> bool:
-        """A new guard weakens its deleted namesake only while that still holds something."""
+        """A new guard weakens a deleted one of the same name only while that still holds something."""
         if self._cluster.is_exempt(key):  # It holds nothing, so no edit weakens it.
             return False
         replaces_nothing = edit.before.gone and not self._cluster.state.graph.carriers[key]
@@ -143,14 +137,12 @@ class EditRecorder:
         await self._changes.create(change)
 
     async def _follow(self, name: str, key: GuardKey, since: datetime, until: datetime) -> FollowedObjects:
-        cluster = self._cluster
-        if name in cluster.state.followed:
-            return cluster.state.followed[name]
-        followed = deletions.to_follow(cluster.state, key, since, until)
-        stored = await self._create(name, names.FOLLOWED_ROLE, followed)
-        if stored is None:
+        store = self._cluster.state.index(FollowedStore)
+        if name in store.by_name:
+            return store.by_name[name]
+        followed = deletions.to_follow(self._cluster.state, key, since, until)
+        if not await self._create(store, name, followed):
             return followed.model_copy(update={"unfollowed": followed.unfollowed + len(followed.objects)})
-        cluster.view.put_followed(stored)
         if followed.objects:
             await self._register_webhooks()  # Before the finalizers go, so that no DELETE is missed.
         return followed

@@ -8,6 +8,7 @@ from deletionguard.guards import coverage
 from deletionguard.trail import admissions
 from deletionguard.trail.deletions import AdmittedDelete
 from deletionguard.trail.edits import AdmittedWrite, GuardRevision
+from deletionguard.trail.followed import FollowedStore
 
 
 async def note_editor(cluster: ClusterAccess, review: Review) -> Answer:
@@ -29,7 +30,7 @@ async def note_editor(cluster: ClusterAccess, review: Review) -> Answer:
 
 async def note_deleter(cluster: ClusterAccess, review: Review) -> Answer:
     obj, state, now = review.watched(review.old_object or {}), cluster.state, cluster.clock()
-    is_followed = any(obj.uid in followed.objects for followed in state.followed.values())
+    is_followed = any(obj.uid in followed.objects for followed in state.index(FollowedStore).by_name.values())
     if review.dry_run or obj.deleted_at or not is_followed:
         return Answer()
     gets_a_record = obj.held and coverage.holds(state, obj, now)

@@ -9,6 +9,7 @@ from deletionguard.api.resources import (
     SNAPSHOT_CONTENT,
     VOLUME,
 )
+from deletionguard.cache.store import DEFENDED_ROLES
 from deletionguard.install.policies.policy import (
     NOT_OPERATOR,
     ON_ACTIONS,
@@ -56,7 +57,7 @@ _WAYS_ON = (
 
 VOLUMES = Policy(
     "deletionguard-volumes",
-    "A parked volume stays on Retain, keeps our marks, and names a claim. While the operator runs,"
+    "A retained volume stays on Retain, keeps our marks, and names a claim. While the operator runs,"
     " its webhook puts these back first, so that the write succeeds.",
     [rule("UPDATE", VOLUME.plural, group="")],
     selectors=_OF_A_RECORD,
@@ -83,18 +84,15 @@ CONTENTS = Policy(
     ],
 )
 
-_REMEMBERED = ["terms", names.BRAKE_ROLE, names.SPENT_ACTIONS_ROLE, names.OUTBOX_ROLE]
-_REMEMBERED += [names.EDITS_ROLE, names.FOLLOWED_ROLE, names.DELETES_ROLE]
-
 TERMS = Policy(
     "deletionguard-terms",
-    "Only the operator changes or deletes stored terms, brakes' counts, spent actions, the outbox"
-    " and the notes for the trail.",
+    "Only the operator changes or deletes stored guard specs, brakes' counts, used actions,"
+    " forced pod deletions, the outbox and the notes for the trail.",
     [rule("UPDATE DELETE", CONFIG_MAP.plural, group="")],
     selectors={
         **_IN_VAULT,
         "objectSelector": {
-            "matchExpressions": [{"key": names.ROLE_LABEL, "operator": "In", "values": _REMEMBERED}]
+            "matchExpressions": [{"key": names.ROLE_LABEL, "operator": "In", "values": DEFENDED_ROLES}]
         },
     },
     conditions={"not-the-operator": NOT_OPERATOR},
@@ -102,7 +100,7 @@ TERMS = Policy(
         require(
             f"request.operation == 'DELETE' && {USER} in {_CLEANERS}",
             "this is what DeletionGuard remembers of a guard or of past actions, and only the"
-            " operator changes it. To let a guard's objects go, set its mode to Disabled",
+            " operator changes it. To stop guarding a guard's objects, set its mode to Disabled",
         )
     ],
 )
