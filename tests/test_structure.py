@@ -5,7 +5,7 @@ import functools
 from collections import Counter, defaultdict
 from pathlib import Path
 
-import pytest
+from radon.complexity import cc_visit_ast
 
 import deletionguard
 from deletionguard.api.gates import SETTINGS_BY_TYPE, GateSettings
@@ -14,13 +14,19 @@ from deletionguard.install.policies import POLICIES
 from deletionguard.manager.parts import GATES
 
 PACKAGE = Path(deletionguard.__file__).parent
-CORE = (
-    *("api", "kube", "cache", "guards", "saves", "deletions", "restores"),
-    *("brake", "secrets", "databases", "trail", "notify", "manager"),
-)
-MOST_BRANCHES = 15
-FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-ONE_BRANCH = (ast.If, ast.IfExp, ast.For, ast.AsyncFor, ast.While, ast.ExceptHandler, ast.match_case)
+MOST_COMPLEX = 15
+# Remove each name once its function is simpler. Add none.
+STILL_TOO_COMPLEX = {
+    "audit/blind_spots.py _value_doubts",
+    "audit/blind_spots.py judge",
+    "audit/placement.py inventories",
+    "audit/protection.py effect_of",
+    "audit/render/application_sets.py _matching_paths",
+    "audit/report.py as_text",
+    "audit/weaknesses.py pre_delete_hooks",
+    "audit/weaknesses.py snapshot_classes",
+    "cache/messages.py what_remains",
+}
 
 
 @functools.cache
@@ -37,42 +43,15 @@ def nodes(kinds):
     ]
 
 
-def branches(function):
-    """Those of the functions nested in it count too."""
-    count = 0
-    for node in ast.walk(function):
-        if isinstance(node, ONE_BRANCH):
-            count += 1
-        elif isinstance(node, ast.BoolOp):
-            count += len(node.values) - 1
-        elif isinstance(node, ast.comprehension):
-            count += 1 + len(node.ifs)
-    return count
-
-
-@pytest.mark.parametrize(
-    ("source", "count"),
-    [
-        ("return a", 0),
-        ("return a and b or c", 2),
-        ("return a if b else c", 1),
-        ("return [a for b in c for a in b if a]", 3),
-        ("if a: pass\nelif b: pass\nelse: pass", 2),
-        ("while a:\n try: pass\n except A: pass\n except B: pass", 3),
-    ],
-)
-def test_what_counts_as_a_branch(source, count):
-    assert branches(ast.parse(source)) == count
-
-
-def test_no_function_in_the_core_has_too_many_branches():
-    counts = {
-        f"{file}:{function.lineno} {function.name}": branches(function)
-        for file, function in nodes(FUNCTIONS)
-        if file.parts[0] in CORE
+def test_no_function_is_too_complex():
+    """Radon counts a function inside another one separately, so each is measured here by itself."""
+    complexity = {
+        (f"{file.as_posix()} {function.name}", function.lineno): cc_visit_ast(function)[0].complexity
+        for file, function in nodes((ast.FunctionDef, ast.AsyncFunctionDef))
     }
-    assert counts
-    assert {where: count for where, count in counts.items() if count > MOST_BRANCHES} == {}
+    assert max(complexity.values()) > 1
+    too_complex = {name: count for (name, _), count in complexity.items() if count > MOST_COMPLEX}
+    assert {name: count for name, count in too_complex.items() if name not in STILL_TOO_COMPLEX} == {}
 
 
 def test_no_two_classes_share_a_name():

@@ -8,6 +8,7 @@ from deletionguard.api.resources import CLAIM, NAMESPACE, POD
 from deletionguard.cache.objects import PersistentVolumeClaim
 from deletionguard.databases import advice as databases_advice
 from deletionguard.databases import members as databases_members
+from deletionguard.databases.index import DatabaseIndex
 from deletionguard.databases.operators import OPERATORS, Database, database_of
 from deletionguard.saves.catalog import saves_in
 from tests.support.values import START, at, attempt, guard_spec, request, state_of, watched
@@ -84,6 +85,7 @@ def test_finding_the_saves_of_a_database_reads_no_other_record():
 
     going = live("db-2", deleted_at=START)
     state = state_of(saved("db-1", "old", 1), going, request(going, "Saving", attempt(at(hours=2))))
+    state.index(DatabaseIndex)  # As a replica does when it starts.
     state.records = NoScan(state.records)
     assert [save.name for save in databases_members.saves_of(state, DB)] == ["db-1", "db-2"]
 

@@ -19,8 +19,12 @@ async def confirm(
     `outcomes` has the answers for `obj`, which `by` is deleting, and for the objects in it.
     """
     asked = [outcome for outcome in outcomes if isinstance(outcome, UnconfirmedCount)]
-    if not asked:
-        return True
+    return not asked or await _count(cluster, obj, by, asked, may_go)
+
+
+async def _count(
+    cluster: ClusterAccess, obj: WatchedObject, by: str, asked: Sequence[UnconfirmedCount], may_go: bool
+) -> bool:
     by_gate = {(outcome.gate.key, outcome.gate.gate.name): outcome for outcome in asked}
     specs = {outcome.gate.key: outcome.gate.spec for outcome in asked}
     counted: set[GuardKey] = set()

@@ -169,19 +169,22 @@ def _is_this_cluster(destination: Obj) -> bool:
 
 def of_kustomization(raw: Obj) -> Deploys:
     spec, status = raw.get("spec") or {}, raw.get("status") or {}
-    policy = spec.get("deletionPolicy") or "MirrorPrune"
-    deletes = bool(spec.get("prune")) if policy == "MirrorPrune" else policy != "Orphan"
     ready: Obj = next((found for found in status.get("conditions") or () if found.get("type") == "Ready"), {})
     entries = (status.get("inventory") or {}).get("entries") or ()
     applied = entries if ready.get("status") == "True" else ()
     failed = _FAILED_PRUNE.findall(ready.get("message", "")) if ready.get("reason") == "PruneFailed" else ()
     return Deploys(
         is_local=not spec.get("kubeConfig"),
-        cascades=deletes and not spec.get("suspend"),
+        cascades=_deletes_its_objects(spec) and not spec.get("suspend"),
         created_at=raw["metadata"].get("creationTimestamp") or "",
         wanted=frozenset(_inventory_name(entry.get("id", "")) for entry in applied),
         pruning=frozenset(ObjectName(*name) for name in failed),
     )
+
+
+def _deletes_its_objects(spec: Obj) -> bool:
+    policy = spec.get("deletionPolicy") or "MirrorPrune"
+    return bool(spec.get("prune")) if policy == "MirrorPrune" else policy != "Orphan"
 
 
 def _inventory_name(entry: str) -> ObjectName:

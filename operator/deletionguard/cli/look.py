@@ -1,13 +1,17 @@
 """The verbs that only read: `status` and `history`."""
 
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from deletionguard.cli.arguments import OptionalObject, resolved
 from deletionguard.cli.options import AllNamespaces, Cluster, Output, cluster_command
 from deletionguard.cli.output import Code, Format, Problem, emit, note, say, warn
+
+if TYPE_CHECKING:
+    from deletionguard.api.change import GuardChange
+    from deletionguard.api.record import Record
 
 
 def _one_scope(words: list[str] | None, every: bool) -> None:
@@ -55,10 +59,9 @@ async def history(
 
     It also shows who disabled, weakened or deleted a guard.
     """
-    from deletionguard.plugin import export_file, trail
-    from deletionguard.plugin import history as past
+    from deletionguard.plugin import trail
     from deletionguard.plugin.records import Records, happened_at
-    from deletionguard.plugin.words import count, moment
+    from deletionguard.plugin.words import moment
 
     _one_scope(words, every)
     start = moment(since) if since else None
@@ -75,21 +78,43 @@ async def history(
         read_changes = partial(trail.ever_in, records, cluster.namespace)
     found = [each for each in found if start is None or happened_at(each) >= start]
     if export:
-        data = export_file.export(found)
-        emit(data, Format.JSON if output == Format.TEXT else output)
-        snapshots, volumes = count(len(data["snapshots"]), "snapshot"), count(len(data["volumes"]), "volume")
-        note(f"Exported {snapshots} and {volumes} {scope}.")
-        if any("manifest" not in volume for volume in data["volumes"]):
-            warn("its volumes cannot be imported: their manifests are exported only with rights in the vault")
+        _export(found, scope, output)
         return
-    changes = [change for change in await read_changes() if not start or trail.last_activity(change) >= start]
+    changes = trail.active_since(await read_changes(), start)
+    _show(found, changes, scope, output, of_one=bool(words), every=every)
+
+
+def _export(found: "list[Record]", scope: str, output: Format) -> None:
+    from deletionguard.plugin import export_file
+    from deletionguard.plugin.words import count
+
+    data = export_file.export(found)
+    emit(data, Format.JSON if output == Format.TEXT else output)
+    snapshots, volumes = count(len(data["snapshots"]), "snapshot"), count(len(data["volumes"]), "volume")
+    note(f"Exported {snapshots} and {volumes} {scope}.")
+    if any("manifest" not in volume for volume in data["volumes"]):
+        warn("its volumes cannot be imported: their manifests are exported only with rights in the vault")
+
+
+def _show(
+    found: "list[Record]",
+    changes: "list[GuardChange]",
+    scope: str,
+    output: Format,
+    *,
+    of_one: bool,
+    every: bool,
+) -> None:
+    from deletionguard.plugin import history as past
+    from deletionguard.plugin import trail
+
     report = {
         "items": [record.dump() for record in found],
         "guardChanges": [change.dump() for change in changes],
     }
     if emit(report, output):
         return
-    if found and words:
+    if found and of_one:
         past.show_steps(found)
     elif found:
         past.show(found, with_namespace=every)

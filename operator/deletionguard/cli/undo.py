@@ -65,10 +65,13 @@ async def restore(
     from deletionguard.plugin.records import Records
     from deletionguard.plugin.words import moment
 
-    if manifest and (as_snapshot or since):
-        raise Problem("--manifest goes with neither --as-snapshot nor --since", Code.USAGE)
-    if replace and (as_snapshot or not (as_name or to_namespace)):
-        raise Problem("--replace goes with --as or --to-namespace, and not with --as-snapshot", Code.USAGE)
+    _check_options(
+        manifest=manifest,
+        as_snapshot=as_snapshot,
+        since=since,
+        replace=replace,
+        elsewhere=as_name or to_namespace,
+    )
     if all_namespaces:
         if not since or any((words, as_name, to_namespace, as_snapshot, uid)):
             raise Problem("-A takes --since TIME, and no object, --as, --to-namespace or --uid", Code.USAGE)
@@ -95,6 +98,15 @@ async def restore(
     if not emit({"items": [item for plan in plans for item in plan.summary()]}, output):
         say("Nothing was changed. To carry this out, run it again without --dry-run.")
     return None
+
+
+def _check_options(
+    *, manifest: bool, as_snapshot: bool, since: str | None, replace: bool, elsewhere: str | None
+) -> None:
+    if manifest and (as_snapshot or since):
+        raise Problem("--manifest goes with neither --as-snapshot nor --since", Code.USAGE)
+    if replace and (as_snapshot or not elsewhere):
+        raise Problem("--replace goes with --as or --to-namespace, and not with --as-snapshot", Code.USAGE)
 
 
 async def _print_manifest(

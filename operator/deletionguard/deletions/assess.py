@@ -15,7 +15,7 @@ from deletionguard.cache.record_update import LiveObject, RecordUpdate
 from deletionguard.cache.times import earliest
 from deletionguard.cache.watched import WatchedObject
 from deletionguard.deletions import requests
-from deletionguard.deletions.engine import Budget, EngineMode, GateEngine, LookOnly
+from deletionguard.deletions.engine import Budget, EngineMode, GateEngine, GateProgress, LookOnly
 from deletionguard.deletions.gates.base import GateContext, Unconfirmed
 from deletionguard.deletions.gates.registry import Gates
 from deletionguard.guards import coverage
@@ -90,12 +90,16 @@ class Assessor:
         if obj.deleted_at or record.status.phase == "Saving":
             lifecycle.hold(record)
             return Assessment(decided.cleared, decided.recheck_at)
+        return await self._assess_before_deletion(engine, holds, decided)
 
+    async def _assess_before_deletion(
+        self, engine: GateEngine, holds: Sequence[Hold], decided: GateProgress
+    ) -> Assessment:
         can_be_saved = await engine.can_be_saved()
         contents = await self._assess_contents(engine)
         may_go = all((decided.cleared, can_be_saved, contents.may_go))
         ends_at = self._conclude(holds, contents.inner, may_go)
-        awaits_saving = may_go and not all(result.cleared for result in record.status.gates)
+        awaits_saving = may_go and not all(result.cleared for result in self.update.record.status.gates)
         why_unsaved = await engine.why_nothing_is_saved() if self.at_admission and awaits_saving else None
         return Assessment(may_go, earliest(decided.recheck_at, ends_at), why_unsaved, contents.inner)
 

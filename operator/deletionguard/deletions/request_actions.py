@@ -261,8 +261,12 @@ async def _check_may_override(cluster: ClusterAccess, action: Action, obj: Watch
             f"{obj.ref} takes other namespaces' objects with it, so you need the verb override in {where}"
         )
     if action.namespace != names.VAULT and any(not hold.key.namespace for hold in holds):
-        subject = {"user": action.author.username, "groups": action.author.groups}
-        if not await cluster.client.can("override", ACTION, subject=subject):
-            raise ActionRefused(
-                "a ClusterDeletionGuard holds it, and waiving that takes the verb override cluster-wide"
-            )
+        await _check_may_override_cluster_guards(cluster, action)
+
+
+async def _check_may_override_cluster_guards(cluster: ClusterAccess, action: Action) -> None:
+    subject = {"user": action.author.username, "groups": action.author.groups}
+    if not await cluster.client.can("override", ACTION, subject=subject):
+        raise ActionRefused(
+            "a ClusterDeletionGuard holds it, and waiving that takes the verb override cluster-wide"
+        )

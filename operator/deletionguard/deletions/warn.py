@@ -25,8 +25,7 @@ class _Forecast(NamedTuple):
 
 async def warn(gates: Gates, cluster: ClusterAccess, review: Review) -> Answer:
     obj, now = review.watched(review.old_object or {}), cluster.clock()
-    naming = coverage.guards_naming(cluster.state, obj)
-    warning = [hold for hold in naming if hold.spec and hold.spec.mode == "Warn"]
+    warning = _in_mode_warn(coverage.guards_naming(cluster.state, obj))
     if not warning or obj.deleted_at or not await exists(cluster, obj):
         return Answer()
     attempt = Attempt(by=review.user_info, at=now, propagation=review.propagation)
@@ -47,6 +46,10 @@ async def warn(gates: Gates, cluster: ClusterAccess, review: Review) -> Answer:
         record.status.expires_at = now + keep_for
         await cluster.records.save(record)
     return Answer(warnings=[message])
+
+
+def _in_mode_warn(holds: list[coverage.Hold]) -> list[coverage.Hold]:
+    return [hold for hold in holds if hold.spec and hold.spec.mode == "Warn"]
 
 
 async def _forecast_in_time(engine: GateEngine) -> _Forecast:

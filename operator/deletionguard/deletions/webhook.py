@@ -36,6 +36,12 @@ async def judge(gates: Gates, cluster: ClusterAccess, review: Review) -> Answer:
         return Answer(_own_refusal(cluster, obj, what))
     if cluster.state.has_unreadable_record(obj):
         return Answer(f"{obj.ref} is guarded and was not deleted: {messages.NEWER_RECORD}.")
+    return await _judge_despite_conflicts(gates, cluster, review, obj)
+
+
+async def _judge_despite_conflicts(
+    gates: Gates, cluster: ClusterAccess, review: Review, obj: WatchedObject
+) -> Answer:
     tries = 0
     while True:
         try:

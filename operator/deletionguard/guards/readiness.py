@@ -51,15 +51,21 @@ async def check(cluster: ClusterAccess, key: GuardKey, spec: GuardSpec, check_ga
     for gate in spec.gates:
         if problem := await _problem_of_when(cluster, gate) or await check_gate(cluster, key, spec, gate):
             checked.problems.append(problem._replace(message=f'gate "{gate.name}": {problem.message}'))
-    if spec.keep_secrets and not cluster.settings.keep_secrets:
-        checked.problems.append(GuardProblem("SecretsNotEnabled", SECRETS_NOT_ENABLED))
-    if why := await _compile_error(cluster, spec.restore_when):
-        checked.problems.append(GuardProblem("InvalidExpression", f"its restoreWhen does not compile: {why}"))
-    if unknown := [name for name in spec.unknown_fields() if not name.startswith("gates.")]:
-        checked.problems.append(unknown_field(some(unknown)))
+    checked.problems += await _problems_of_other_fields(cluster, spec)
     if spec.mode == "Disabled":
         checked.problems.clear()
     return checked
+
+
+async def _problems_of_other_fields(cluster: ClusterAccess, spec: GuardSpec) -> list[GuardProblem]:
+    problems = []
+    if spec.keep_secrets and not cluster.settings.keep_secrets:
+        problems.append(GuardProblem("SecretsNotEnabled", SECRETS_NOT_ENABLED))
+    if why := await _compile_error(cluster, spec.restore_when):
+        problems.append(GuardProblem("InvalidExpression", f"its restoreWhen does not compile: {why}"))
+    if unknown := [name for name in spec.unknown_fields() if not name.startswith("gates.")]:
+        problems.append(unknown_field(some(unknown)))
+    return problems
 
 
 def unknown_field(name: str) -> GuardProblem:

@@ -110,7 +110,15 @@ class Triggers(Listener):
             self._scheduler.revisit_deletion(obj.uid)
         self._changes.object_changed(obj.uid, new)
         self._wake_guards(versions)
-        is_relinked = _links(old) != _links(new)
+        self._wake_linked(old, new, versions)
+        self._wake_dismissed_by(obj)
+        self._wake_forced_pods(obj, has_gone=new is None)
+        gitops_triggers.object_changed(self._state, self._scheduler, old, new)
+
+    def _wake_linked(
+        self, old: WatchedObject | None, new: WatchedObject | None, versions: list[WatchedObject]
+    ) -> None:
+        obj, is_relinked = versions[-1], _links(old) != _links(new)
         if is_relinked or _standing(old) != _standing(new):
             self._wake_parents(versions, is_held=new is not None and new.held)
         if may_have_claims(obj.group_kind) and (is_relinked or obj.deleted_at):
@@ -119,9 +127,6 @@ class Triggers(Listener):
             self._wake_guards_that_follow(obj)
             self._wake_claims_of_owners(obj)
         self._wake_by_kind(versions, is_relinked)
-        self._wake_dismissed_by(obj)
-        self._wake_forced_pods(obj, has_gone=new is None)
-        gitops_triggers.object_changed(self._state, self._scheduler, old, new)
 
     def _wake_dismissed_by(self, obj: WatchedObject) -> None:
         """A database that was to start empty is seen to exist: itself, or something that it owns."""

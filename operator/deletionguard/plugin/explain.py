@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from deletionguard.api import names
-from deletionguard.api.record import Record
+from deletionguard.api.record import GateResult, Record
 from deletionguard.api.resources import CLAIM, DEPLOYERS, NAMESPACE, Obj
 from deletionguard.kube.client import Client
 from deletionguard.plugin import objects, words
@@ -55,7 +55,7 @@ class Explanation:
     record: Record | None
     operator_running: bool | None
     holds: list[Obj] = field(default_factory=list)
-    earlier: list[Record] = field(default_factory=list)  # Of namesakes whose data is still saved.
+    earlier: list[Record] = field(default_factory=list)  # Of the same name, with data still saved.
 
     @property
     def state(self) -> str:
@@ -64,23 +64,29 @@ class Explanation:
         return "Terminating" if objects.is_terminating(self.live) else "Live"
 
     def next_steps(self) -> list[tuple[str, str]]:
-        target, record = self.target, self.record
-        steps = []
-        protected = self.live is not None and objects.is_protected(self.live)
+        return self._steps_while_there(self.live) if self.live else self._steps_once_gone()
+
+    def _steps_while_there(self, live: Obj) -> list[tuple[str, str]]:
+        target, protected = self.target, objects.is_protected(live)
         if protected and self.operator_running is False:
             return [("delete it without the operator", target.command("release", "--reason", "..."))]
-        held_claim = self.state == "Terminating" and protected and target.resource == CLAIM
-        if held_claim or (self.live is None and record and record.restorable_claims()):
-            steps.append(("bring the data back", target.command("restore")))
-        elif self.earlier:
-            steps.append(("bring back an earlier claim's data", target.command("restore")))
-        if self.live and record:
-            steps += _steps_of_request(target, record)
-        if self.state == "Terminating" and protected and not record:
+        is_held = protected and self.state == "Terminating"
+        steps = self._restore_steps(has_data=is_held and target.resource == CLAIM)
+        if self.record:
+            steps += _steps_of_request(target, self.record)
+        elif is_held:
             steps.append(("delete it, if the operator is down", target.command("release", "--reason", "...")))
-        if self.live is None and record and record.status.manifest:
-            steps.append(("print its manifest", target.command("restore", "--manifest")))
         return steps
+
+    def _steps_once_gone(self) -> list[tuple[str, str]]:
+        steps = self._restore_steps(has_data=bool(self.record and self.record.restorable_claims()))
+        if self.record and self.record.status.manifest:
+            steps.append(("print its manifest", self.target.command("restore", "--manifest")))
+        return steps
+
+    def _restore_steps(self, *, has_data: bool) -> list[tuple[str, str]]:
+        purpose = "bring the data back" if has_data else "bring back an earlier claim's data"
+        return [(purpose, self.target.command("restore"))] if has_data or self.earlier else []
 
     def dump(self) -> Obj:
         return {
@@ -95,14 +101,17 @@ class Explanation:
         }
 
 
+def _awaits_approval(gate: GateResult) -> bool:
+    return (gate.type == "approval" and gate.state != "Queued") or gate.reason == "ApprovalsInside"
+
+
 def _steps_of_request(target: Target, record: Record) -> list[tuple[str, str]]:
     phase = record.status.phase
     steps = []
     blocking = [gate for gate in record.status.gates if not gate.cleared] if record.is_open else []
     if phase == "Passed":
         steps.append(("finish the deletion", target.command("delete")))
-    awaits_approval = any(gate.type == "approval" and gate.state != "Queued" for gate in blocking)
-    if awaits_approval or any(gate.reason == "ApprovalsInside" for gate in blocking):
+    if any(map(_awaits_approval, blocking)):
         steps.append(("approve (not the requester)", target.command("approve")))
     if phase == "Cancelled" or any(gate.state == "Failed" and gate.type != "lock" for gate in blocking):
         steps.append(("start again", target.command("retry")))

@@ -220,11 +220,15 @@ def show(report: Obj) -> None:
         for deletion in mine
     ]
     _section(report, ["WAITS FOR YOU", "ASKED BY", "TO APPROVE"], mine, rows)
+    _show_summary(report)
+
+
+def _show_summary(report: Obj) -> None:
     namespace = report["namespace"]
-    if not guards and not guarded:
+    if not report["guards"] and not report["guarded"]:
         everywhere = "the namespaces that you may read" if report["notShown"] else "this cluster"
         say(f"Nothing is guarded in {f'namespace {namespace}' if namespace else everywhere}.")
-    if not waiting:
+    if not report["waiting"]:
         say("No deletion is waiting.")
     scope, warned = f"-n {namespace}" if namespace else "-A", report["warned"]
     if warned["deletions"]:

@@ -60,7 +60,11 @@ async def ever_of(records: Records, target: Target) -> list[GuardChange]:
     return found
 
 
-def last_activity(change: GuardChange) -> datetime:
+def active_since(changes: list[GuardChange], start: datetime | None) -> list[GuardChange]:
+    return [change for change in changes if not start or _last_activity(change) >= start]
+
+
+def _last_activity(change: GuardChange) -> datetime:
     return max([change.spec.at, *(deletion.at for deletion in change.status.deletions)])
 
 
