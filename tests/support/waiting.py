@@ -14,7 +14,7 @@ def wait_for(check, what="", *, extra=0):
     `extra` is the seconds that something other than the machine is known to take.
     """
     __tracebackhide__ = True
-    deadline, pause = time.monotonic() + PATIENCE + extra, 0.02
+    deadline, pause = time.monotonic() + PATIENCE + extra, 0.03
     while True:
         try:
             if last := check():
@@ -24,7 +24,7 @@ def wait_for(check, what="", *, extra=0):
         if time.monotonic() > deadline:
             waited = f"waited {PATIENCE + extra:.0f} s for {what or _source(check)}"
             raise AssertionError(f"{waited}; last got {last!r}")
-        time.sleep(pause := min(pause * 1.3, 0.25))
+        time.sleep(pause := min(pause * 1.5, 0.25))
 
 
 def _source(check):
