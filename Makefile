@@ -24,7 +24,7 @@ test: export GOMAXPROCS ?= 1
 unexport PYTHONDONTWRITEBYTECODE
 
 test: .venv/ready
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(BIN)/pytest -n 4 $(ARGS)
 
 test-quick: .venv/ready
 	$(BIN)/pytest -m 'not cluster' $(ARGS)
