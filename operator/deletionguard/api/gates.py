@@ -29,7 +29,7 @@ from deletionguard.api.resources import CLAIM, CRD, NAMESPACE, VOLUME, GroupKind
 class GateSettings(Model):
     """What a gate declares of itself, for the engine, `audit`, `drill` and messages."""
 
-    # It saves data under the finalizer. Any other gate decides, while the object is whole.
+    # It saves data under the finalizer. Any other gate decides, before the object is Terminating.
     preserving: ClassVar[bool] = False
     default_timeout: ClassVar[str | None] = None
     # The plugin's verb that a person runs next, if one does.

@@ -26,7 +26,7 @@ SET_ASIDE = "deletionguard.io/set-aside"
 RESTORE_FROM = "deletionguard.io/restore-from"
 # Holds the claim's own UID. Its save does not come back by itself.
 START_EMPTY = "deletionguard.io/start-empty"
-# On a new volume that was put on Retain because it is on the storage of a parked one.
+# On a new volume that was put on Retain because it is on the storage of a saved one.
 RETAINED_BECAUSE = f"{GROUP}/retained-because"
 TOUCHED = f"{GROUP}/touched"  # On a Pending claim, so that its binder looks again.
 
@@ -41,7 +41,7 @@ PIN_ANNOTATIONS = (PINNED_KEYS, PIN_AGREED_AT)
 KEPT_FROM = f"{GROUP}/kept-from"
 KEPT_SECRET_ROLE = "kept-secret"
 
-# On what the operator makes or parks. Never on a guarded object.
+# On what the operator makes or retains. Never on a guarded object.
 ROLE_LABEL = "deletionguard.io/role"
 OUTBOX = "outbox"  # The ConfigMap that says how far each route has got.
 RECORD_LABEL = "deletionguard.io/record"

@@ -354,7 +354,7 @@ class Record(Model):
 
     @property
     def is_released(self) -> bool:
-        """Whether the object has been let go."""
+        """Says whether the object's deletion has been allowed."""
         return self.status.phase == "Deleted"
 
     @property

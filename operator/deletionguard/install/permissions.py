@@ -55,18 +55,18 @@ OPERATOR = Role(
         Grant(f"{READ} delete", (r.ACTION,), "Carry out actions, and remove old ones."),
         Grant("patch", (r.GUARD, r.CLUSTER_GUARD, r.ACTION), "Report.", sub="status"),
         Grant(ALL, (r.RECORD, r.GUARD_CHANGE), "Keep them in the vault, and their copies."),
-        Grant(HOLD, (r.NAMESPACE, r.CRD), "Put finalizers on containers, and notice new kinds."),
+        Grant(HOLD, (r.NAMESPACE, r.CRD), "Put finalizers on parents, and notice new kinds."),
         Grant(
             HOLD,
             (r.CONFIG_MAP, r.SERVICE, *(kind for kind in r.WORKLOADS if kind != r.JOB)),
             "Put finalizers on targets, and find a workload's claims. Uninstalling scales the operator down.",
         ),
         Grant(f"{HOLD} create delete", (r.JOB,), "Guard Jobs, and run and clear away the gates' own."),
-        Grant(f"{HOLD} create", (r.CLAIM,), "Guard claims, park their volumes, and restore them."),
+        Grant(f"{HOLD} create", (r.CLAIM,), "Guard claims, retain their volumes, and restore them."),
         Grant(
             f"{HOLD} create",
             (r.VOLUME,),
-            "Retain and move volumes. Make a deleted parked volume again, so that its disk does not leak.",
+            "Retain and move volumes. Make a deleted saved volume again, so that its disk does not leak.",
         ),
         Grant(READ, (r.STORAGE_CLASS, r.SNAPSHOT_CLASS), "Find out whether a claim can be snapshotted."),
         Grant(
@@ -77,9 +77,11 @@ OPERATOR = Role(
         Grant(
             READ,
             tuple(r.DEPLOYERS.values()),
-            "Refuse the deletion of an application while it is whole, and notice a prune that was reverted.",
+            "Refuse the deletion of an application before it is Terminating, and notice a reverted prune.",
         ),
-        Grant(READ, (r.ATTACHMENT,), "Take a final snapshot only after the last node has let go."),
+        Grant(
+            READ, (r.ATTACHMENT,), "Take a final snapshot only after the last node has detached the volume."
+        ),
         Grant("create list", (r.EVENT,), "Leave Events on targets, and read why a Job's pod was refused."),
         Grant("create", (_ACCESS_REVIEW,), "Check the rights of an action's author."),
         Grant(
@@ -132,10 +134,10 @@ OPERATOR_IN_VAULT = Role(
         Grant(
             ALL,
             (r.CONFIG_MAP,),
-            "Store terms, brakes' counts, forced pod deletions, the outbox and the trail's notes.",
+            "Store guard specs, brakes' counts, used actions, forced pods, the outbox and the trail's notes.",
         ),
         Grant(ALL, (r.SECRET,), "Store the manifests of deleted objects."),
-        Grant("delete", (r.CLAIM,), "Let a parked volume go. It can delete no other claim."),
+        Grant("delete", (r.CLAIM,), "Reclaim a retained volume. It can delete no other claim."),
     ),
 )
 

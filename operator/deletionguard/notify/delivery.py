@@ -1,4 +1,4 @@
-"""Delivers what one route is owed. Each route has a task of its own, and waits for no other."""
+"""Delivers one route's notices. Each route has a task of its own, and waits for no other."""
 
 import asyncio
 import contextlib

@@ -44,7 +44,7 @@ async def refusal(
 
 @dataclass(frozen=True)
 class DeleteRequest:
-    """Of one UID: a namesake that appears meanwhile is never touched."""
+    """It is of one UID: an object of the same name that appears meanwhile is never touched."""
 
     records: Records
     target: Target

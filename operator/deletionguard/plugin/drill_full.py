@@ -58,7 +58,7 @@ class _Rehearsal:
 
         if _keeps_volume(record) or not has_snapshot:
             await self._restore(_FROM_VOLUME, written)
-            self._passed("the parked volume came back with the bytes that were written")
+            self._passed("the retained volume came back with the bytes that were written")
             when = "while its volume, which the operator would keep, was still there"
         else:
             self.step = "erase"
@@ -100,7 +100,7 @@ class _Rehearsal:
 
 
 def _keeps_volume(record: Record) -> bool:
-    """Whether it is parked for longer than it takes the operator to let it go."""
+    """Says whether it is retained for longer than the operator takes to reclaim it."""
     volume, released_at = record.status.volume, record.status.released_at
     if not (volume and volume.available and released_at):
         return False
@@ -110,7 +110,7 @@ def _keeps_volume(record: Record) -> bool:
 def scratch_gates(spec: GuardSpec) -> list[Gate]:
     """A copy of each preserving gate, without its `when`, that shows at once how its save would end up.
 
-    Where the guard would let the volume go before the snapshot, the copy lets it go now. The volume's own
+    Where the guard would reclaim the volume before the snapshot, the copy reclaims it now. The volume's own
     way back is then tried by a `retainVolume` gate, which comes last.
     """
     keep_for = duration.parse(spec.keep_for)

@@ -15,7 +15,7 @@ from deletionguard.plugin.scratch import Scratch, cleaned_up
 from deletionguard.plugin.waiting import Waiter
 from deletionguard.saves import claims
 
-_PARKED = "the volume has no default snapshot class, so it would be parked instead, which only --full tries"
+_RETAINED = "the volume has no default snapshot class, so it would be retained, which only --full tries"
 # The snapshot controller retries most errors, but these stay until a person acts.
 _NO_DEFAULT_CLASS, _NO_SUCH_CLASS = "failed to set default snapshot class", "failed to get snapshot class"
 _ERROR_SECONDS = 30
@@ -69,11 +69,11 @@ async def drill(client: Client, gate: SnapshotGate, claim: Obj, image: str | Non
         return "NotVerified", "you may not create VolumeSnapshots; the role deletionguard-driller allows it"
     visible, chosen = await _class_if_visible(client, claim, gate.volume_snapshot_class_name)
     if visible and chosen is None:
-        return "NotVerified", _PARKED
+        return "NotVerified", _RETAINED
     async with cleaned_up(Scratch(client, namespace)) as scratch:
         snapshot = await take(scratch, name, gate.volume_snapshot_class_name, waiter)
         if snapshot is None:
-            return "NotVerified", _PARKED
+            return "NotVerified", _RETAINED
         restored = await claim_from(scratch, claim["spec"], snapshot)
         waiter.report(f"pvc/{name}", "restoring it to a scratch claim")
         if not await drill_claims.bind(scratch, restored, PodTemplate(image) if image else None, waiter):
@@ -83,5 +83,5 @@ async def drill(client: Client, gate: SnapshotGate, claim: Obj, image: str | Non
             )
     message = "a snapshot became ready and was restored to a scratch claim"
     if chosen and not (trust := snapshot_trust(chosen)).trusted:
-        message += f"; the volume would stay parked too, since the class is not trusted: {trust.why}"
+        message += f"; the volume would be retained too, since the class is not trusted: {trust.why}"
     return "Passed", message

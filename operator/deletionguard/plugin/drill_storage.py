@@ -1,6 +1,6 @@
 """`drill --storage`: proves that a class's snapshots outlive their volume, and records that on the class.
 
-It needs no operator. The proof lets the operator erase volumes, so only a whole pass records one.
+It needs no operator. The proof lets the operator erase volumes, so only a complete pass records one.
 """
 
 from collections.abc import Sequence

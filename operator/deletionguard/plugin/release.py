@@ -19,7 +19,7 @@ from deletionguard.plugin.records import Records
 
 _AT_ONCE = 16
 _CONFLICT_TRIES = 8
-# Claims first, while their volumes are still protected; containers after what they contain.
+# Claims first, while their volumes are still protected; parents after what they contain.
 _ORDER = {CLAIM: 0, VOLUME: 2, CRD: 2, NAMESPACE: 3}
 
 

@@ -24,7 +24,7 @@ def _instances(crd: Obj) -> list[Resource]:
 
 
 async def _add_marked(client: Client, found: Search, resource: Resource, obj: Obj | None) -> None:
-    """A container that has no guard of its own, if we may clear its marker."""
+    """Adds a parent that has no guard of its own, if we may clear its marker."""
     if obj is None or not objects.is_protected(obj) or objects.guards_on(obj):
         return
     if await client.can("patch", resource) and await client.can("override", ACTION):
