@@ -4,7 +4,8 @@ from collections import defaultdict
 
 from xdist.scheduler import LoadScopeScheduling
 
-_ONE_CLUSTER = ("tests/faults/", "tests/sandbox/")  # The modules of each share a cluster.
+# Each shares a cluster, and the first match counts. The kills take too long to go with the other faults.
+_ONE_CLUSTER = ("tests/faults/test_kills.py", "tests/faults/", "tests/sandbox/")
 
 
 def group_of(nodeid):
