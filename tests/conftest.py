@@ -1,11 +1,13 @@
 """Fixtures and options. A sandbox starts only for a test that asks for one; each xdist worker has its own."""
 
 import contextlib
+import functools
 import os
 import signal
 from pathlib import Path
 
 import pytest
+import typer.testing
 from hypothesis import settings
 
 from deletionguard.api.resources import CLUSTER_GUARD, GUARD
@@ -19,6 +21,8 @@ from tests.support.teams import PREVIEW
 
 settings.register_profile("seeded", derandomize=True, deadline=None)
 settings.load_profile("seeded")
+# CliRunner would build every verb anew for each command, which takes longer than most commands do.
+typer.testing._get_command = functools.cache(typer.testing._get_command)
 
 
 def pytest_addoption(parser):

@@ -113,7 +113,9 @@ class Operator:
 
     def start(self):
         command = ["deletionguard", "run", *self._arguments]
-        pid, self._lifeline = self._rig.forker.start(command, self._rig.sandbox.environment(), self.log)
+        # The proxy speaks plain HTTP, and each start would load the system's authorities twice.
+        environment = self._rig.sandbox.environment() | {"SSL_CERT_FILE": os.devnull}
+        pid, self._lifeline = self._rig.forker.start(command, environment, self.log)
         self._process = os.pidfd_open(pid)
 
     def send(self, number):

@@ -6,6 +6,7 @@ It serves the listening socket whose descriptor is its argument, and ends when i
 import atexit
 import contextlib
 import fcntl
+import functools
 import gc
 import importlib
 import marshal
@@ -18,7 +19,10 @@ import tempfile
 from importlib.metadata import distribution
 from pathlib import Path
 
+import typer.main
+
 from deletionguard.api.base import Model
+from deletionguard.cli.main import app
 
 # What the programs import only when they run.
 _LAZY = ("deletionguard.manager.main", "kubernetes.aio.client.rest", "kubernetes.aio.config")
@@ -37,6 +41,8 @@ def load_programs():
     for name in (*_LAZY, *(f"deletionguard.plugin.{file.stem}" for file in plugin.glob("[a-z]*.py"))):
         importlib.import_module(name)
     build_models(Model)
+    typer.main.get_command = functools.cache(typer.main.get_command)  # Each run would build every verb anew.
+    typer.main.get_command(app)
     gc.freeze()  # A collection would copy every page into each child.
     return programs
 
