@@ -5,6 +5,7 @@ import functools
 from collections import Counter, defaultdict
 from pathlib import Path
 
+import pytest
 from radon.complexity import cc_visit_ast
 
 import deletionguard
@@ -25,7 +26,6 @@ STILL_TOO_COMPLEX = {
     "audit/report.py as_text",
     "audit/weaknesses.py pre_delete_hooks",
     "audit/weaknesses.py snapshot_classes",
-    "cache/messages.py what_remains",
 }
 
 
@@ -112,3 +112,10 @@ def test_no_module_assigns_a_constant_twice():
 
 def test_no_two_policies_share_a_name():
     assert len({policy.name for policy in POLICIES}) == len(POLICIES)
+
+
+@pytest.mark.parametrize(
+    "plan", ["saves/save.py", "saves/retention.py", "saves/manifests.py", "restores/restore.py"]
+)
+def test_no_plan_awaits_anything(plan):
+    assert not any(isinstance(node, ast.Await | ast.AsyncFunctionDef) for node in nodes_by_file()[Path(plan)])

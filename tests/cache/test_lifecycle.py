@@ -29,7 +29,6 @@ LEGAL = {
         "lose": "Moving Parked > Gone",
         "give back": "Moving Parked Releasing > Returned",
         "let go": "Moving Parked > Releasing",
-        "keep": "Releasing > Parked",
         "reclaim": "Releasing > Reclaiming",
         "forget": "Reclaiming > Gone",
     },

@@ -82,7 +82,7 @@ class ScriptedSaver:
     async def retain_volume(self):
         return answer(self.outcome)
 
-    def abandon_snapshots_except(self, wanted):
+    async def abandon_snapshots_except(self, wanted):
         """It has taken none."""
 
 

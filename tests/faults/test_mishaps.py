@@ -168,22 +168,18 @@ def test_a_restore_outlasts_a_moment_without_rights(rig, operator, home):
 
 
 @pytest.mark.parametrize(
-    ("method", "reply", "reason"),
-    [
-        ("GET", NO_RIGHT, "forbidden"),
-        ("GET", Reply.error(500), "injected 500"),
-        ("PATCH", NO_RIGHT, "forbidden"),
-    ],
-    ids=["read refused", "timed out", "move refused"],
+    ("reply", "reason"),
+    [(NO_RIGHT, "forbidden"), (Reply.error(500), "injected 500")],
+    ids=["refused", "timed out"],
 )
-def test_an_override_does_not_let_a_claim_go_before_its_volume_is_parked(
-    rig, operator, home, method, reply, reason
+def test_an_override_does_not_let_a_claim_go_before_its_volume_is_retained(
+    rig, operator, home, reply, reason
 ):
     kube = rig.kube
     claim, data = kube.filled_claim(home)
     kube.protect(home, claim, gates=[{**RETAIN, "timeout": "1s"}], mode="Locked")
     succeeded(kube.act("Override", claim, reason="a test"))
-    failing = method, claim["spec"]["volumeName"]
+    failing = "PATCH", claim["spec"]["volumeName"]
     operator.proxy.meddler = Failing(lambda call: (call.method, call.url.name) == failing, reply)
     kube.delete(claim)
     status = status_of(kube, claim, lambda it: it["gates"][-1]["state"] == "Failed" or it.get("releasedAt"))
@@ -286,15 +282,14 @@ def test_an_approval_waits_for_a_watch_that_is_behind(rig, operator, home):
     succeeded(kube.ended(action))
 
 
-class CatchingUpDuringListing(Behind):
+class CatchingUpDuringTheWrite(Behind):
     async def request(self, call, forward):
-        if call.method == "GET" and call.url.path == VOLUME.path(None):
+        if call.plural == VOLUME.plural and names.TOUCHED.encode() in call.body:
             self.go_on.set()
-            await forward(call)  # The events get ahead of the reply.
         return await forward(call)
 
 
-@pytest.mark.parametrize("watch", [Behind, CatchingUpDuringListing])
+@pytest.mark.parametrize("watch", [Behind, CatchingUpDuringTheWrite])
 def test_a_purge_spares_a_directory_whose_new_volume_the_watch_has_not_shown(rig, operator, watch):
     kube, ns = rig.kube, rig.kube.namespace()
     by_name = kube.create(build.storage_class(subDir="${pvc.metadata.namespace}/${pvc.metadata.name}"))
@@ -316,23 +311,18 @@ def test_a_purge_spares_a_directory_whose_new_volume_the_watch_has_not_shown(rig
 
 
 class AnswersAfterTheVaultClaimHasGone(Meddler):
-    """The read that follows its DELETE shows it Terminating, and arrives after the watch's last event."""
+    """The answer to its DELETE shows it Terminating, and arrives after the watch's last event."""
 
     def __init__(self, kube):
         self._kube = kube
-        self._terminating = None
         self.has_answered = False
 
     async def request(self, call, forward):
-        if call.plural != CLAIM.plural or f"/{names.VAULT}/" not in call.url.path or self.has_answered:
-            return await forward(call)
-        if call.method == "GET" and self._terminating:
+        reply = await forward(call)
+        is_of_vault_claim = call.plural == CLAIM.plural and f"/{names.VAULT}/" in call.url.path
+        if is_of_vault_claim and call.method == "DELETE" and not self.has_answered:
             await asyncio.to_thread(self._await_the_watch, call.url.name)
             self.has_answered = True
-            return self._terminating
-        reply = await forward(call)
-        if call.method == "DELETE":
-            self._terminating = reply
         return reply
 
     def _await_the_watch(self, name):

@@ -11,6 +11,7 @@ from deletionguard.api import names
 from deletionguard.cache.settings import JobPod, OperatorConfig
 from deletionguard.sandbox.binaries import programs
 from deletionguard.saves import snapshot_jobs
+from deletionguard.saves.steps import OrderSnapshot
 from tests.install.test_rendering import IMAGE, ROOT, only, render, template
 
 DIGEST = "sha256:" + "0a" * 32
@@ -87,7 +88,7 @@ def test_security_contexts_add_to_the_restricted_ones_on_every_pod():
     settings = OperatorConfig(
         "ops", "me", "dg", job_pod=JobPod.model_validate_json(flags(operator)["--job-pod"])
     )
-    order = snapshot_jobs.SnapshotOrder(*["x"] * len(snapshot_jobs.SnapshotOrder.__annotations__))
+    order = OrderSnapshot(*["x"] * len(OrderSnapshot.__annotations__))
     for pod in (operator, hook, snapshot_jobs._manifest(settings, [order])["spec"]["template"]):
         assert pod["spec"]["securityContext"] == {
             "runAsNonRoot": True,

@@ -8,7 +8,7 @@ from deletionguard.api import names
 from deletionguard.api.record import Act, SavedClaim, SavedSnapshot, SavedVolume
 from deletionguard.api.resources import CLAIM, NAMESPACE, VOLUME
 from deletionguard.cache import expressions
-from deletionguard.cache.objects import PersistentVolume, PersistentVolumeClaim
+from deletionguard.cache.objects import PersistentVolumeClaim
 from deletionguard.cache.stored_spec import GuardKey
 from deletionguard.manager.rules import _name_tests
 from deletionguard.restores.coming_back import (
@@ -20,7 +20,9 @@ from deletionguard.restores.coming_back import (
     how_to_start,
     is_due_back,
 )
-from deletionguard.saves import letting_go, metadata
+from deletionguard.saves import metadata, volumes
+from deletionguard.saves.observe import Observation
+from deletionguard.saves.steps import Address
 from tests.support.values import at, attempt, guard_spec, request, state_of, terms, watched
 
 SPEC = {
@@ -187,6 +189,7 @@ def test_a_volume_that_was_replaced_from_its_manifest_is_still_its_claims():
 
 def test_a_save_leads_to_the_later_one_that_has_parked_its_volume_though_it_had_forgotten_the_loan():
     lender, later = save(), save("look", day=2)
-    volume = PersistentVolume({"metadata": metadata.marks(later, later.status.volume)})
-    letting_go.note_handed_over(lender, lender.status.volume, volume)
+    volume = {"metadata": metadata.marks(later, later.status.volume)}
+    seen = Observation(lender, NOW, None, {Address(VOLUME, "", lender.status.volume.name): volume})
+    volumes.note_handed_over(seen).enter_in(lender, NOW)
     assert start(lender, later) == "look-2 volume"

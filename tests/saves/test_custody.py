@@ -176,9 +176,9 @@ def claim(ref=NEW_CLAIM, phase="Bound", volume_name="pv", **meta):
     [
         (None, None, BindingState.ABSENT),
         (volume(handle="b"), None, BindingState.ABSENT),
-        (volume(), None, BindingState.PARKED),
-        (volume(kept_for=None), None, BindingState.PARKED),
-        (volume(IN_VAULT), None, BindingState.PARKED),
+        (volume(), None, BindingState.RETAINED),
+        (volume(kept_for=None), None, BindingState.RETAINED),
+        (volume(IN_VAULT), None, BindingState.RETAINED),
         (volume(None), None, BindingState.UNCLAIMED),
         (volume(OLD_CLAIM._replace(uid="")), None, BindingState.RESERVED),
         (volume(NEW_CLAIM), claim(phase="Pending"), BindingState.RESERVED),
@@ -186,18 +186,18 @@ def claim(ref=NEW_CLAIM, phase="Bound", volume_name="pv", **meta):
         (volume(NEW_CLAIM), claim(), BindingState.BOUND),
         (volume(NEW_CLAIM), None, BindingState.LEFT_BY_CLAIM),
         (volume(NEW_CLAIM), claim(NEW_CLAIM._replace(uid="namesake")), BindingState.LEFT_BY_CLAIM),
-        (volume(NEW_CLAIM, kept_for="later"), claim(), BindingState.SAVED_AGAIN),
+        (volume(NEW_CLAIM, kept_for="later"), claim(), BindingState.HANDED_OVER),
     ],
 )
 def test_where_a_saved_volume_is(seen, named, where):
-    assert custody.locate(record(), record().status.volume, seen, named) is where
+    seen, named = seen or PersistentVolume({}), named or PersistentVolumeClaim({})
+    assert custody.who_has(ClusterState(), record(), seen, named) is where
 
 
 def test_the_marks_of_the_save_before_do_not_take_a_volume_from_the_record_that_is_parking_it():
     moving = record(volume={"state": "Moving"})
-    assert (
-        custody.locate(moving, moving.status.volume, volume(kept_for="earlier"), None) is BindingState.PARKED
-    )
+    where = custody.who_has(ClusterState(), moving, volume(kept_for="earlier"), PersistentVolumeClaim({}))
+    assert where is BindingState.RETAINED
 
 
 @pytest.mark.parametrize(
@@ -348,6 +348,19 @@ def test_until_when_a_claim_is_guarded_for_a_save(things, until):
     state = state_with(claim(volume_name="twin"), *things)
     loan = only_copy.only_copy_of(state, state.graph.by_uid["new"])
     assert (loan and loan.until) == until
+
+
+@pytest.mark.parametrize(
+    ("live", "is_held"),
+    [("/prod/data", True), ("/prod", True), ("/", True), ("/prod/dat", False), ("/prod/other", False)],
+)
+def test_a_claim_is_guarded_if_erasing_its_directory_would_erase_a_retained_one(live, is_held):
+    outer = twin("Delete")
+    del outer.spec["csi"]
+    outer.spec.update(nfs(live))
+    state = state_with(claim(volume_name="twin"), on_directory(path="/prod/data"), outer)
+    assert bool(only_copy.only_copy_of(state, state.graph.by_uid["new"])) == is_held
+    assert bool(state.graph.volumes_containing(disks_of(nfs("/prod/data")))) == is_held
 
 
 def test_a_claim_stays_guarded_when_its_own_save_has_put_its_volume_on_retain():

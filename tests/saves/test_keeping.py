@@ -229,3 +229,18 @@ def test_an_older_save_is_not_passed_off_for_one_that_is_still_being_taken(kube,
 
     assert "still being saved" in steps.failed(kube.act("Restore", claim, restore={"name": "copy"}))
     assert not kube.get(CLAIM, ns, "copy")
+
+
+def test_a_short_snapshot_does_not_end_a_long_save(kube, ns):
+    claim, data = kube.filled_claim(ns)
+    kube.protect(ns, claim, name="long", gates=[RETAIN], keepFor="30d")
+    kube.protect(ns, claim, name="short", gates=[build.SNAPSHOT_GATE], keepFor="8s")
+    kube.delete(claim)
+    kube.gone(claim)
+    assert restored(kube, claim, restore={"name": "copy"}) == data
+    copy = kube.get(CLAIM, ns, "copy")
+    kube.delete(copy)
+    kube.gone(copy)
+
+    status_of(kube, claim, lambda it: it["snapshots"][0]["state"] == "Gone")
+    assert restored(kube, claim) == data

@@ -8,6 +8,7 @@ import pytest
 from deletionguard.api import names
 from deletionguard.api.resources import JOB, NAMESPACE, POD, RECORD, SNAPSHOT, VOLUME
 from tests.support import build, steps, wait_for
+from tests.support.custody import objection
 from tests.support.steps import RETAIN, SNAPSHOT_ONLY, gate_of, restored, status_of
 
 pytestmark = pytest.mark.usefixtures("consistent_status")
@@ -297,3 +298,32 @@ def test_a_snapshot_job_that_cannot_do_its_work_degrades_and_is_tried_again(kube
     kube.delete(quota)
     kube.gone(workload)
     assert status_of(kube, workload, lambda it: it["phase"] == "Deleted")["snapshots"][0]["state"] == "Ready"
+
+
+@pytest.fixture
+def no_secrets_in_the_vault(kube):
+    quota = steps.quota(kube, names.VAULT, "no-secrets", {"secrets": "0"})
+    wait_for(lambda: objection(kube.create, build.secret(names.VAULT), dry_run=True))
+    yield
+    kube.delete(quota)
+    wait_for(lambda: not objection(kube.create, build.secret(names.VAULT), dry_run=True))
+
+
+@pytest.mark.usefixtures("no_secrets_in_the_vault")
+@pytest.mark.parametrize("way_out", ["override", "disabled"])
+def test_a_vault_that_refuses_the_manifest_costs_no_data_and_is_named(kube, ns, way_out):
+    claim, data = kube.filled_claim(ns)
+    guard = kube.protect(ns, claim, gates=[RETAIN])
+    kube.delete(claim)
+
+    volume = VOLUME, None, claim["spec"]["volumeName"]
+    kube.until(*volume, lambda it: it["spec"]["persistentVolumeReclaimPolicy"] == "Retain")
+    assert "no-secrets" in kube.condition(guard, "Degraded", reason="Refused")["message"]
+    assert "override" in kube.record(claim, "Saving")["status"]["message"]
+
+    if way_out == "override":
+        steps.succeeded(kube.act("Override", claim, reason="the quota stays"))
+    else:
+        kube.patch(guard, {"spec": {"mode": "Disabled"}})
+    kube.gone(claim)
+    assert restored(kube, claim) == data

@@ -243,7 +243,7 @@ spec:
                       type: string
                     type:
                       description: |-
-                        The gate's type, or `lock`, `terms` or `contents`.
+                        The gate's type, or `lock`, `terms`, `contents` or `step`.
                       type: string
                     state:
                       description: Passed, Skipped, NotApplicable and Overridden let the deletion go on.

@@ -15,7 +15,7 @@ CLEARED_STATES = ("Passed", "Skipped", "NotApplicable", "Overridden")
 # The types of the results that are not of a guard's gates. The first two bar every gate.
 LOCK, TERMS, CONTENTS = "lock", "terms", "contents"
 BARS = (LOCK, TERMS)
-PARKING = "retainVolume"  # The type of the result that says why an overridden claim still waits.
+STEP = "step"  # A step of the save that is no gate, such as saving the manifest.
 VolumeState = Literal["Moving", "Parked", "Returned", "Releasing", "Reclaiming", "Gone"]
 SnapshotState = Literal["Taking", "Ready", "Erasing", "Gone"]
 RestoreState = Literal["Running", "AwaitingPod", "Done", "Failed"]
@@ -88,7 +88,7 @@ class GateResult(Model):
     name: str
     """The gate."""
     type: str
-    """The gate's type, or `lock`, `terms` or `contents`."""
+    """The gate's type, or `lock`, `terms`, `contents` or `step`."""
     state: GateState
     """Passed, Skipped, NotApplicable and Overridden let the deletion go on."""
     reason: str = ""

@@ -5,6 +5,7 @@ gets a new handle for the old directory.
 """
 
 import posixpath
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import orjson
@@ -34,6 +35,11 @@ class Disk(NamedTuple):
         """Whether erasing this erases the other."""
         is_inside = bool(self.path) and other.path.startswith(self.path.rstrip("/") + "/")
         return self.system == other.system and (self.path == other.path or is_inside)
+
+    def with_parents(self) -> list["Disk"]:
+        """Returns every place whose erasure erases this one."""
+        parents = PurePosixPath(self.path).parents if self.path else ()
+        return [self, *(self._replace(path=str(parent)) for parent in parents)]
 
 
 def disks_of(spec: Obj) -> tuple[Disk, ...]:

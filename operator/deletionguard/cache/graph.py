@@ -31,6 +31,9 @@ class Index(Generic[K, V]):
     def __bool__(self) -> bool:
         return bool(self._values)
 
+    def keys(self) -> list[K]:
+        return list(self._values)
+
     def values(self) -> Iterator[V]:
         return chain.from_iterable(self._values.values())
 
@@ -60,7 +63,8 @@ class ObjectGraph:
         self._templates: Index[tuple[str, str], WatchedObject] = Index()
         self._ordinals: Index[tuple[str, str], WatchedObject] = Index()
         self._attachments: Index[str, WatchedObject] = Index()
-        self._volumes_by_system: Index[str, WatchedObject] = Index()
+        self._volumes_on: Index[Disk, WatchedObject] = Index()
+        self._volumes_below: Index[Disk, WatchedObject] = Index()
         # Both by the deployer's kind and name.
         self._apps: Index[tuple[GroupKind, str], WatchedObject] = Index()
         self._tracked: Index[tuple[GroupKind, str], WatchedObject] = Index()
@@ -96,7 +100,9 @@ class ObjectGraph:
         if obj.is_a(ATTACHMENT):
             self._attachments.set(obj.facts.volume or "", obj, present)
         for disk in obj.facts.disks:
-            self._volumes_by_system.set(disk.system, obj, present)
+            self._volumes_on.set(disk, obj, present)
+            for parent in disk.with_parents()[1:]:
+                self._volumes_below.set(parent, obj, present)
         for owner in obj.owners:
             self._owned.set(owner.uid, obj, present)
         for tracker in obj.trackers:
@@ -140,11 +146,12 @@ class ObjectGraph:
 
     def volumes_within(self, disks: Iterable[Disk]) -> set[WatchedObject]:
         """The volumes whose data would be erased with these disks."""
+        return {volume for disk in disks for volume in self._volumes_on[disk] | self._volumes_below[disk]}
+
+    def volumes_containing(self, disks: Iterable[Disk]) -> set[WatchedObject]:
+        """Returns the volumes whose erasure would erase one of these disks."""
         return {
-            volume
-            for disk in disks
-            for volume in self._volumes_by_system[disk.system]
-            if any(map(disk.contains, volume.facts.disks))
+            volume for disk in disks for place in disk.with_parents() for volume in self._volumes_on[place]
         }
 
     def pods_mounting(self, claim: WatchedObject) -> list[WatchedObject]:

@@ -210,9 +210,6 @@ START_RECLAIM = Transition[VolumeState](
     "Releasing",
     "Its time is up or it is purged, and nothing speaks against erasing it.",
 )
-KEEP = Transition[VolumeState](
-    "keep", ("Releasing",), "Parked", "A restore into its directory began meanwhile."
-)
 RECLAIM = Transition[VolumeState]("reclaim", ("Releasing",), "Reclaiming", "It has its own policy back.")
 FORGET = Transition[VolumeState](
     "forget", ("Reclaiming",), "Gone", "It is erased, or its own policy is Retain."
@@ -222,7 +219,7 @@ VOLUME = LifeCycle[VolumeState](
     "A saved volume",
     "status.volume.state",
     "Moving",
-    (RETAIN_VOLUME, MISS, GIVE_BACK, START_RECLAIM, KEEP, RECLAIM, FORGET),
+    (RETAIN_VOLUME, MISS, GIVE_BACK, START_RECLAIM, RECLAIM, FORGET),
 )
 
 

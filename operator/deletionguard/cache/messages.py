@@ -8,7 +8,7 @@ from deletionguard.api.base import stamp
 from deletionguard.api.change import GuardChange
 from deletionguard.api.gates import SETTINGS_BY_TYPE, BrakeGate, GateSettings
 from deletionguard.api.guard import BrakeTrip
-from deletionguard.api.record import BARS, CONTENTS, LOCK, TERMS, GateResult, Record, Ref, SavedVolume
+from deletionguard.api.record import BARS, CONTENTS, LOCK, STEP, TERMS, GateResult, Record, Ref, SavedVolume
 from deletionguard.api.resources import CLAIM, CRD, VOLUME, group_of
 from deletionguard.cache.stored_spec import GuardKey
 
@@ -92,7 +92,7 @@ def awaits_approval(record: Record) -> bool:
 
 
 def awaited(result: GateResult) -> str:
-    if result.type == CONTENTS:
+    if result.type in (CONTENTS, STEP):
         return result.message
     if result.type in BARS:
         return f'guard "{result.guard}" {result.message}'
@@ -116,7 +116,7 @@ def summary(record: Record, inner: Sequence[Record] = ()) -> str:
     waiting = blockers(record)
     if not waiting:
         return "The gates have passed."
-    why = "; ".join(awaited(result).rstrip(".") for result in waiting)
+    why = "; ".join(dict.fromkeys(awaited(result).rstrip(".") for result in waiting))
     return f"{sentence(why)} {_next_step(record, waiting[0], inner)}"
 
 
@@ -126,7 +126,6 @@ def sentence(clause: str) -> str:
 
 def _next_step(record: Record, result: GateResult, inner: Sequence[Record]) -> str:
     target, declared = record.spec.target, _declared(result)
-    override = command("override", target, "--reason", "...")
     for stopped in inner if result.type == CONTENTS else (record,):
         for blocker in blockers(stopped):
             if _declared(blocker) is BrakeGate:
@@ -138,14 +137,8 @@ def _next_step(record: Record, result: GateResult, inner: Sequence[Record]) -> s
     )
     if verb:
         return f"Next, someone other than {record.spec.request.by.username} runs: {command(verb, target)}"
-    if result.type == LOCK:
-        return f"To delete it, change the guard's mode, or run: {override}"
-    if result.type == TERMS:
-        return f"Create that guard again, or run: {override}"
-    if result.state == "Failed" and declared.verb_after_failure:
-        return f"Fix the cause, then run: {command(declared.verb_after_failure, target)}"
-    if result.state == "Failed":
-        return f"The gate retries after you fix this. To delete without it: {override}"
+    if result.type in BARS or result.state == "Failed":
+        return _way_past(target, result)
     if record.status.phase == "Saving":
         undo = (
             f" To keep the claim instead: {command('restore', target)}" if target.kind == CLAIM.kind else ""
@@ -155,6 +148,18 @@ def _next_step(record: Record, result: GateResult, inner: Sequence[Record]) -> s
         f"To wait for the gates and then delete: {command('delete', target)} "
         f"(to cancel the deletion: {command('cancel', target)})"
     )
+
+
+def _way_past(target: Ref, result: GateResult) -> str:
+    override = command("override", target, "--reason", "...")
+    if result.type == LOCK:
+        return f"To delete it, change the guard's mode, or run: {override}"
+    if result.type == TERMS:
+        return f"Create that guard again, or run: {override}"
+    if verb := _declared(result).verb_after_failure:
+        return f"Fix the cause, then run: {command(verb, target)}"
+    subject = "step" if result.type == STEP else "gate"
+    return f"The {subject} retries after you fix this. To delete without it: {override}"
 
 
 def what_remains(record: Record) -> str:
@@ -167,10 +172,7 @@ def what_remains(record: Record) -> str:
         return " ".join([f"Purged by {status.purged.by.username}.", *parts])
     if status.restores:
         parts.append(sentence(status.restores[-1].message))
-    if status.volume and status.volume.guarded_until:
-        has_snapshot = any(snapshot.state == "Ready" for snapshot in status.snapshots)
-        why = "The save may depend on that volume" if has_snapshot else "That is the only copy"
-        parts.append(f"{why}, so its claim is guarded until {stamp(status.volume.guarded_until)}.")
+    parts += _about_restored_claim(record)
     if status.not_due_back and record.holds_data:
         parts.append(f"A new claim of its name starts empty, because {status.not_due_back}.")
     if status.imported:
@@ -184,6 +186,15 @@ def what_remains(record: Record) -> str:
     elif status.manifest:
         parts.append(f"Its manifest is saved: {command('restore', target, '--manifest')}")
     return " ".join(parts) or "Nothing of this object is saved."
+
+
+def _about_restored_claim(record: Record) -> list[str]:
+    volume = record.status.volume
+    if volume is None or volume.guarded_until is None:
+        return []
+    has_snapshot = any(snapshot.state == "Ready" for snapshot in record.status.snapshots)
+    why = "The save may depend on that volume" if has_snapshot else "That is the only copy"
+    return [f"{why}, so its claim is guarded until {stamp(volume.guarded_until)}."]
 
 
 def _about_volume(volume: SavedVolume) -> list[str]:

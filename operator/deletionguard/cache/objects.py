@@ -36,6 +36,10 @@ class ClaimRef(NamedTuple):
 class ApiObject:
     raw: Obj
 
+    def __bool__(self) -> bool:
+        """An object that does not exist is empty."""
+        return bool(self.raw)
+
     @property
     def metadata(self) -> Obj:
         return self.raw.get("metadata") or {}
@@ -61,6 +65,10 @@ class ApiObject:
         return self.metadata.get("uid") or ""
 
     @property
+    def version(self) -> str:
+        return self.metadata.get("resourceVersion") or ""
+
+    @property
     def labels(self) -> dict[str, str]:
         return self.metadata.get("labels") or {}
 
@@ -75,6 +83,10 @@ class ApiObject:
     @property
     def created_at(self) -> datetime:
         return datetime.fromisoformat(self.metadata["creationTimestamp"])
+
+    @property
+    def deleted_at(self) -> datetime | None:
+        return datetime.fromisoformat(self.metadata["deletionTimestamp"]) if self.is_terminating else None
 
     @property
     def is_terminating(self) -> bool:

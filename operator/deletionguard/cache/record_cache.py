@@ -1,12 +1,12 @@
 """Holds records in little memory. Most only wait for their expiry, and those are kept compressed."""
 
-import zlib
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 
 from deletionguard.api.record import Record
+from deletionguard.cache.packing import Packer
 
-_IDLE_AT_HAND = 200  # As models, they take about 30 kB each; compressed, under 2 kB.
+_IDLE_AT_HAND = 200  # As models, they take about 30 kB each; compressed, under 1 kB.
 
 
 class RecordCache(Mapping[str, Record]):
@@ -14,13 +14,14 @@ class RecordCache(Mapping[str, Record]):
 
     def __init__(self, idle_at_hand: int = _IDLE_AT_HAND) -> None:
         self._idle_at_hand = idle_at_hand
+        self._packer = Packer()
         self._all: dict[str, Record | bytes] = {}
         self._idle: OrderedDict[str, Record] = OrderedDict()  # Unpacked; the longest unused first.
 
     def __getitem__(self, uid: str) -> Record:
         kept = self._all[uid]
         if isinstance(kept, bytes):
-            kept = Record.model_validate_json(zlib.decompress(kept))
+            kept = Record.model_validate_json(self._packer.unpack(kept))
             self.put(kept)
         elif uid in self._idle:
             self._idle.move_to_end(uid)
@@ -43,7 +44,7 @@ class RecordCache(Mapping[str, Record]):
             self._idle[uid] = record
         if len(self._idle) > self._idle_at_hand:
             oldest_uid, oldest = self._idle.popitem(last=False)
-            self._all[oldest_uid] = zlib.compress(oldest.model_dump_json().encode(), level=1)
+            self._all[oldest_uid] = self._packer.pack(oldest.model_dump_json().encode())
 
     def remove(self, uid: str) -> None:
         del self._all[uid]

@@ -13,6 +13,7 @@ class NotSaved(Exception):
     def __init__(self, cause: ApiError) -> None:
         super().__init__(f"cannot write the record: {cause}")
         self.is_conflict = cause.is_conflict
+        self.is_refusal = cause.status in (400, 403, 413, 422)
 
 
 def as_object(record: Record, namespace: str = names.VAULT, role: str = "record") -> Obj:

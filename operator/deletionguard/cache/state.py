@@ -136,7 +136,8 @@ class ClusterState:
             self._keepers.set(volume.name, uid, present)
         if volume.available and volume.manifest and record.is_released:
             for disk in disks_of(volume.manifest["spec"]):
-                self._retained_on.set(disk, uid, present)
+                for place in disk.with_parents():
+                    self._retained_on.set(place, uid, present)
 
     @property
     def cluster_id(self) -> str | None:
@@ -153,6 +154,7 @@ class ClusterState:
         return [self.records[uid] for uid in self._keepers[volume]]
 
     def retained_on(self, disks: Iterable[Disk]) -> list[Record]:
+        """Returns the records whose retained volume would be erased with one of these disks."""
         return [self.records[uid] for uid in {uid for disk in disks for uid in self._retained_on[disk]}]
 
     def records_in(self, home: str) -> Iterator[Record]:

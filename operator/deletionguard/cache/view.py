@@ -2,7 +2,6 @@
 
 import asyncio
 import sys
-from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -54,13 +53,12 @@ class ClusterView:
         self.listener = Listener()
         self.specs = SpecStore(self._stored_spec_changed)
         self._client = client
-        self._lately_gone: deque[str] = deque(maxlen=1000)  # UIDs.
         self._watches: dict[GroupKind, Informer] = {
             kind: self._informer(resource) for kind, resource in ALWAYS_WATCHED.items()
         }
         self._kinds_changed = asyncio.Event()
         self._classes = Cache(client, SNAPSHOT_CLASS, lambda _: self.listener.abilities_changed())
-        records = Informer(
+        self._records = records = Informer(
             client, RECORD, self.put_record, self.drop_record, self._known_records, names.VAULT
         )
         own: list[object] = [self.state.index(kind) for kind in indexes]
@@ -105,6 +103,9 @@ class ClusterView:
             _gap(self._watches[kind]) if kind in self._watches else f"{kind[1]} objects are not watched yet"
         )
 
+    def has_passed(self, kind: GroupKind, version: str) -> bool:
+        return self._watches[kind].has_passed(version)
+
     def loading(self) -> bool:
         """Whether some kind has had neither its first listing nor a refusal."""
         waiting = (watch for watch in self._watches.values() if not watch.listed.is_set() and not watch.error)
@@ -127,7 +128,7 @@ class ClusterView:
 
     def put_ahead_of_watch(self, resource: Resource, obj: Obj) -> None:
         """Takes the answer to a request. If that was overtaken by the deletion, no event would remove it."""
-        if obj["metadata"]["uid"] not in self._lately_gone:
+        if self._watches[resource.group_kind].note_answer(obj):
             self.put_object(resource, obj)
 
     def _notice_gitops_crd(self, obj: WatchedObject) -> None:
@@ -144,7 +145,6 @@ class ClusterView:
 
     def _drop_object(self, kind: GroupKind, key: Key) -> None:
         if old := self.state.graph.drop(kind, *key):
-            self._lately_gone.append(old.uid)
             self.state.writers.note_departure(old, self.state.graph)
             self.listener.object_changed(old, None)
             self._notice_gitops_crd(old)
@@ -159,6 +159,9 @@ class ClusterView:
         self.listener.stored_spec_changed(either.key, old, new)
 
     def put_record(self, obj: Obj) -> None:
+        self._records.note_answer(
+            obj
+        )  # A late one is taken too: the next write to it finds that it has gone.
         name = obj["metadata"]["name"]
         known = self.state.summaries.get(self.state.records_by_name.uids.get(name, ""))
         if known and not is_older(known.version, obj["metadata"]["resourceVersion"]):

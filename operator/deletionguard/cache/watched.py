@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, Self
 
+import orjson
+
 from deletionguard.api import names
+from deletionguard.api.base import stamp
 from deletionguard.api.record import Ref
 from deletionguard.api.resources import (
     APPLICATION,
@@ -32,10 +35,12 @@ from deletionguard.cache import gitops
 from deletionguard.cache.disks import Disk, disks_of
 from deletionguard.cache.gitops import ARGO_FINALIZER, Deploys, ObjectName, Tracker
 from deletionguard.cache.objects import ClaimRef, PersistentVolume, PersistentVolumeClaim
+from deletionguard.cache.packing import Packer
 from deletionguard.cache.pod_secrets import secrets_of_pod
 
 CORE_KINDS = {resource.group_kind: resource for resource in (NAMESPACE, CRD, CLAIM, VOLUME, *WORKLOADS)}
 ALWAYS_WATCHED = CORE_KINDS | {ATTACHMENT.group_kind: ATTACHMENT}
+_KEPT_WHOLE = (CLAIM.group_kind, VOLUME.group_kind)
 _NO_LABELS: Mapping[str, str] = {}
 
 
@@ -48,13 +53,6 @@ class Owner(NamedTuple):
     @property
     def group_kind(self) -> GroupKind:
         return group_of(self.api_version), self.kind
-
-
-class Touch(NamedTuple):
-    """Our last touch of a Pending claim, which makes its binder look again."""
-
-    claim_created_at: datetime
-    value: str
 
 
 class Facts(NamedTuple):
@@ -71,7 +69,6 @@ class Facts(NamedTuple):
     restore_from: str = ""
     data_source: str | None = None
     of_backup_tool: bool = False
-    touch: Touch | None = None
     retained: bool = False  # A volume's policy is Retain.
     claim_ref: ClaimRef | None = None
     driver: str | None = None
@@ -97,6 +94,7 @@ class WatchedObject:
     deleted_at: datetime | None  # Its deletionTimestamp.
     facts: Facts
     trackers: tuple[Tracker, ...] = ()
+    packed: bytes = b""  # All of a claim or a volume, for the plans.
 
     @classmethod
     def of(cls, resource: Resource, raw: Obj) -> Self:
@@ -119,7 +117,19 @@ class WatchedObject:
             deleted_at=datetime.fromisoformat(deleted_at) if deleted_at else None,
             facts=read_facts(raw) if read_facts else _NO_FACTS,
             trackers=gitops.trackers_of(resource, meta),
+            packed=_pack(resource, raw) if resource.group_kind in _KEPT_WHOLE else b"",
         )
+
+    def unpacked(self) -> Obj:
+        """Returns all of a claim or a volume, and of any other kind what identifies it."""
+        meta: Obj = {"name": self.name, "namespace": self.namespace, "uid": self.uid}
+        if self.deleted_at:
+            meta["deletionTimestamp"] = stamp(self.deleted_at)
+        packer = _packer(self.group_kind, self.kept_for is not None)
+        raw: Obj = orjson.loads(packer.unpack(self.packed)) if self.packed else {"metadata": meta}
+        # The view takes the answer to a change of finalizers without packing the object again.
+        raw["metadata"] |= {"resourceVersion": self.version, "finalizers": list(self.finalizers)}
+        return raw
 
     @property
     def group_kind(self) -> GroupKind:
@@ -176,6 +186,18 @@ class WatchedObject:
         )
 
 
+@functools.cache
+def _packer(kind: GroupKind, is_marked: bool) -> Packer:
+    return Packer()
+
+
+def _pack(resource: Resource, raw: Obj) -> bytes:
+    meta = raw["metadata"]
+    managers = [{"manager": entry.get("manager", "")} for entry in meta.get("managedFields") or ()]
+    packer = _packer(resource.group_kind, names.RECORD_LABEL in (meta.get("labels") or ()))
+    return packer.pack(orjson.dumps({**raw, "metadata": {**meta, "managedFields": managers}}))
+
+
 # A workload's pods have the same owner and labels, and are listed one after another.
 _owner = functools.lru_cache(maxsize=1024)(Owner)
 
@@ -187,13 +209,9 @@ def _shared_labels(labels: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
 
 def _claim_facts(raw: Obj) -> Facts:
     claim = PersistentVolumeClaim(raw)
-    touched = claim.annotations.get(names.TOUCHED)
-    is_stored = bool(claim.metadata.get("creationTimestamp"))
-    touch = Touch(claim.created_at, touched) if touched and is_stored else None
     return Facts(
         volume=claim.volume_name,
         bound=claim.is_bound,
-        touch=touch,
         awaits_save=claim.awaits_save,
         restore_from=claim.restore_from,
         data_source=claim.data_source_name,

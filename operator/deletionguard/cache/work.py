@@ -74,12 +74,6 @@ class LostRecord:
 
 
 @dataclass(frozen=True, slots=True)
-class StraySnapshot:
-    namespace: str
-    name: str
-
-
-@dataclass(frozen=True, slots=True)
 class StuckCrd:
     name: str
 
@@ -109,7 +103,6 @@ Work = (
     | CopyWork
     | JobSweep
     | LostRecord
-    | StraySnapshot
     | StuckCrd
     | EventWork
     | Task

@@ -141,6 +141,10 @@ def departing_claims(state: ClusterState, database: Database) -> list[WatchedObj
     ]
 
 
+def why_not_due_back(state: ClusterState, record: Record, claim: WatchedObject) -> str | None:
+    return "its database kept running without it" if is_left_behind(state, record, claim) else None
+
+
 def is_left_behind(state: ClusterState, record: Record, claim: WatchedObject) -> bool:
     """Whether the database goes on without this claim. Its data is then stale, even if it says primary."""
     database = database_of(claim.namespace, claim.labels)

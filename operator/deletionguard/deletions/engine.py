@@ -10,11 +10,10 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from deletionguard.api import duration
-from deletionguard.api.record import BARS, LOCK, PARKING, TERMS, GateResult, Ref
+from deletionguard.api.record import BARS, LOCK, STEP, TERMS, GateResult, Ref
 from deletionguard.api.resources import CLAIM, Obj
 from deletionguard.cache.evaluator import EvaluationError
 from deletionguard.cache.kinds import KindError
-from deletionguard.cache.messages import one_line
 from deletionguard.cache.outcomes import Outcome, Verdict, failed
 from deletionguard.cache.times import after, earliest
 from deletionguard.deletions import requests
@@ -22,7 +21,7 @@ from deletionguard.deletions.gates import registry
 from deletionguard.deletions.gates.base import DecidingGate, GateContext, GuardGate, NeedsWork, Unconfirmed
 from deletionguard.deletions.gates.check import lean
 from deletionguard.guards.coverage import Hold
-from deletionguard.kube.client import ApiError
+from deletionguard.saves.apply import Refusal, or_refusal
 from deletionguard.saves.jobs import JobWork
 from deletionguard.saves.keep import Keep
 from deletionguard.saves.saver import Saver
@@ -157,7 +156,7 @@ class GateEngine:
             for entry in entries
             if entry.applies and entry.result.state not in ("Skipped", "Overridden")
         ]
-        saver.abandon_snapshots_except(
+        await saver.abandon_snapshots_except(
             [wanted for gate in in_force for wanted in self._what_to_keep(gate).snapshots]
         )
         spans = [span for entry in entries if (span := self._volume_wanted_for(entry)) is not None]
@@ -168,13 +167,17 @@ class GateEngine:
     async def retain_for_restore(self, saver: Saver) -> GateProgress:
         """A claim that gets its own volume back loses nothing, so it waits for no snapshot."""
         outcome = await saver.retain_volume()
+        if saver.has_volume and not outcome.passed:  # It is not on Retain yet.
+            return self.await_step("volume", outcome, GateProgress(True), may_be_waived=False)
         verdict = outcome.verdict
         if saver.has_volume:
             verdict = Verdict("Skipped", "Restored", "the claim gets its own volume back")
         for result in self.context.record.status.gates:
             if not result.cleared:
                 self._enter(result, verdict)
-        return GateProgress(verdict.state != "Queued", outcome.recheck_at)
+        return GateProgress(
+            verdict.state != "Queued" and not isinstance(outcome, Refusal), outcome.recheck_at
+        )
 
     async def retain_after_override(
         self, saver: Saver, keep_for: timedelta, progress: GateProgress
@@ -183,13 +186,25 @@ class GateEngine:
         status = self.context.record.status
         if progress.keep_volume_for is not None:
             return progress
-        result = GateResult(guard=status.guards[0], name="override", type=PARKING, state="Queued")
-        outcome = await self._attempt(saver.retain_volume(), result)
+        outcome = await saver.retain_volume()
         if outcome.passed or (status.volume and status.volume.state == "Gone"):
             return GateProgress(True, keep_volume_for=keep_for)
-        result.state, result.reason, result.message = outcome.verdict
-        status.gates.append(result)
-        return GateProgress(False, outcome.recheck_at)
+        return self.await_step("volume", outcome, progress, may_be_waived=False)
+
+    def await_step(
+        self, name: str, outcome: Outcome, progress: GateProgress, *, may_be_waived: bool = True
+    ) -> GateProgress:
+        """Enters an unfinished step of the save that is no gate, for the record and its guards to show."""
+        status, verdict = self.context.record.status, outcome.verdict
+        if isinstance(outcome, Refusal):
+            verdict = verdict._replace(message=f"its {name} cannot be saved yet: {verdict.message}")
+        waiver = self.waiver() if may_be_waived and verdict.state == "Failed" else None
+        if waiver:
+            verdict = waiver._replace(message=f"{waiver.message}; {verdict.message}")
+        for guard in status.guards or [""]:
+            status.gates.append(GateResult(guard=guard, name=name, type=STEP, **verdict._asdict()))
+        recheck_at = earliest(progress.recheck_at, outcome.recheck_at)
+        return progress if waiver else progress._replace(cleared=False, recheck_at=recheck_at)
 
     async def why_nothing_is_saved(self) -> str | None:
         """Of an object that has preserving gates and is being admitted. None if some data will be saved."""
@@ -247,7 +262,7 @@ class GateEngine:
             if result.state in ("Queued", "Skipped", "NotApplicable"):
                 self._enter(result, _STARTING)
         elif not has_failed_for_good:
-            outcome = await self._attempt(self._evaluate(kind, gate, result), result)
+            outcome = await self._attempt(self._evaluate(kind, gate, result))
             return self._conclude(gate, result, outcome).recheck_at
         return None
 
@@ -274,7 +289,7 @@ class GateEngine:
         if await self._is_skipped(gate):
             self._enter(result, _SKIPPED)
             return None
-        outcome = await self._attempt(saver.keep(lambda: self._what_to_keep(gate)), result)
+        outcome = await self._attempt(saver.keep(lambda: self._what_to_keep(gate)))
         outcome = self._conclude(gate, result, outcome)
         waiver = self.waiver()
         if waiver and self._may_be_waived(result, outcome):
@@ -315,28 +330,22 @@ class GateEngine:
         except EvaluationError:
             return False
 
-    async def _attempt(self, work: Awaitable[Outcome], result: GateResult) -> Outcome:
-        """Sorts failures, once: try again in silence, no answer yet, or a refusal that needs a person."""
-        now = self.context.now
+    async def _attempt(self, work: Awaitable[Outcome]) -> Outcome:
+        """Turns a failure into an outcome. A conflict ends the pass, and the next one reads again."""
         try:
-            return await work
+            outcome = await or_refusal(work, self.context.now)
         except KindError as error:
-            return failed(error.reason, str(error), after(now, 5))
-        except ApiError as error:
-            if error.is_conflict:
-                raise
-            if error.is_passing:
-                verdict = Verdict(
-                    "Failed" if result.state == "Failed" else "Waiting", "Error", one_line(error.message)
-                )
-                return Outcome(verdict, after(now, 2), inconclusive=True)
-            grant = " (grant it in the chart's extraKinds)" if "cannot list" in error.message else ""
-            return failed("Refused", one_line(error.message) + grant, after(now, 2))
+            return failed(error.reason, str(error), after(self.context.now, 5))
+        if isinstance(outcome, Refusal) and outcome.error.is_conflict:
+            raise outcome.error
+        return outcome
 
     def _conclude(self, gate: GuardGate[Any], result: GateResult, outcome: Outcome) -> Outcome:
         """Enters the outcome, and returns it as it is after the gate's timeout."""
         if outcome.trying_again and result.state == "Failed":
             return outcome
+        if outcome.inconclusive and result.state == "Failed":  # No answer is no recovery either.
+            outcome = replace(outcome, verdict=outcome.verdict._replace(state="Failed"))
         result.started_at = (
             None if outcome.verdict.state == "Queued" else result.started_at or self.context.now
         )

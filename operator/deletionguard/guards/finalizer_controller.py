@@ -66,9 +66,8 @@ class FinalizerController:
                 problem = GuardProblem(
                     "CannotProtect", f"cannot set the finalizers of {obj.ref}: {error.message}"
                 )
-                self.set_trouble(
-                    obj.uid, ObjectTrouble([hold.key for hold in holds], problem, makes_unready=True)
-                )
+                guards = sorted({*(hold.key for hold in holds), *coverage.carried_guards(obj)})
+                self.set_trouble(obj.uid, ObjectTrouble(guards, problem, makes_unready=True))
             raise
         self._cluster.view.set_finalizers(obj, answer["metadata"])
 

@@ -318,14 +318,14 @@ class Client:
         propagation: str = "Background",
         grace: int | None = None,
         dry_run: bool = False,
-    ) -> bool:
-        """False if there was no such object."""
+    ) -> Obj | None:
+        """Returns the object as it is now, or a Status. None means that there was no such object."""
         options: Obj = {"propagationPolicy": propagation, "gracePeriodSeconds": grace}
         if uid or version:
             options["preconditions"] = {"uid": uid, "resourceVersion": version}
         if dry_run:
             options["dryRun"] = ["All"]
-        return await self._unless_missing("DELETE", resource.path(namespace, name), options) is not None
+        return await self._unless_missing("DELETE", resource.path(namespace, name), options)
 
     async def watch(
         self,

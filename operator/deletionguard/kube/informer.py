@@ -43,12 +43,31 @@ class Informer:
     listed: asyncio.Event = field(default_factory=asyncio.Event)
     error: ApiError | None = None
     failing_since: float | None = None
+    _position: str = field(default="", init=False)  # The store has had every change up to this version.
+    _ahead: dict[Key, tuple[str, str]] = field(default_factory=dict, init=False)  # A UID and a version.
+
+    def note_answer(self, obj: Obj) -> bool:
+        """Notes the answer to a request, and says whether it is ahead of the watch.
+
+        One that is not must not be stored: the object may have been deleted, and no event would say so again.
+        """
+        uid, version = obj["metadata"]["uid"], obj["metadata"]["resourceVersion"]
+        if not is_older(self._position, version):
+            return False
+        known = self._ahead.get(key_of(obj))
+        if known is None or is_older(known[1], version):
+            self._ahead[key_of(obj)] = uid, version
+        return True
+
+    def has_passed(self, version: str) -> bool:
+        """Says whether the store has had every change up to this version."""
+        return not is_older(self._position, version)
 
     def failing_for(self) -> float:
         return 0.0 if self.failing_since is None else time.monotonic() - self.failing_since
 
     def found_empty(self) -> None:
-        """For a kind that is not served: knowing that is as good as a listing."""
+        """Counts a kind that is not served as listed."""
         self.listed.set()
         self.report(None)
 
@@ -82,7 +101,7 @@ class Informer:
                 await asyncio.sleep(pause)
 
     async def _list(self) -> str:
-        gone = self.known()
+        listed: set[Key] = set()
         version = ""
         async for page in self.client.pages(
             self.resource,
@@ -93,9 +112,11 @@ class Informer:
         ):
             version = page["metadata"].get("resourceVersion", "")
             for item in page["items"]:
-                gone.discard(key_of(item))
+                listed.add(key_of(item))
                 self.put(item)
-        for key in gone:
+        self._position = version
+        self._ahead = {key: ahead for key, ahead in self._ahead.items() if is_older(version, ahead[1])}
+        for key in self.known() - listed - self._ahead.keys():
             self.drop(key)
         if not self.listed.is_set():
             self.listed.set()
@@ -104,11 +125,19 @@ class Informer:
 
     def _take(self, event: Obj) -> str:
         obj = event["object"]
-        if event["type"] == "DELETED":
-            self.drop(key_of(obj))
-        elif event["type"] != "BOOKMARK":
+        self._position = str(obj["metadata"]["resourceVersion"])
+        if event["type"] == "BOOKMARK":
+            return self._position
+        key = key_of(obj)
+        uid, version = self._ahead.get(key, (obj["metadata"]["uid"], self._position))
+        is_caught_up = not is_older(self._position, version)
+        if is_caught_up:
+            self._ahead.pop(key, None)
+        if event["type"] != "DELETED":
             self.put(obj)
-        return str(obj["metadata"]["resourceVersion"])
+        elif is_caught_up or uid == obj["metadata"]["uid"]:  # Else the store has a newer object of this name.
+            self.drop(key)
+        return self._position
 
     def report(self, error: ApiError | None) -> None:
         changed = (error and error.status) != (self.error and self.error.status)
@@ -134,13 +163,18 @@ class Cache:
         self.objects: dict[Key, Obj] = {}
         self._on_change = on_change
         self.informer = Informer(
-            client, resource, self.put, self._drop, lambda: set(self.objects), namespace, labels, fields
+            client, resource, self._put, self._drop, lambda: set(self.objects), namespace, labels, fields
         )
 
     def get(self, namespace: str, name: str) -> Obj | None:
         return self.objects.get((namespace, name))
 
     def put(self, obj: Obj) -> None:
+        """Takes the answer to a request."""
+        if self.informer.note_answer(obj):
+            self._put(obj)
+
+    def _put(self, obj: Obj) -> None:
         old = self.objects.get(key_of(obj))
         if old and is_older(obj["metadata"]["resourceVersion"], old["metadata"]["resourceVersion"]):
             return

@@ -11,6 +11,7 @@ from deletionguard.brake import controller as brake_controller
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.metrics import Metrics
 from deletionguard.cache.objects import ApiObject
+from deletionguard.cache.records import NotSaved
 from deletionguard.cache.times import seconds_until
 from deletionguard.cache.work import ActionWork, WorkScheduler
 from deletionguard.deletions import request_actions, used_actions
@@ -89,6 +90,10 @@ class ActionController:
             return await _HANDLERS[action.spec.type](self._cluster, action)
         except ActionRefused as refusal:
             return ActionResult(f"Not carried out: {refusal}", phase="Failed")
+        except NotSaved as error:
+            if error.is_refusal:
+                return ActionResult(f"Not carried out: {error}", phase="Failed")
+            raise
 
     async def _follow(self, work: ActionWork, result: ActionResult) -> None:
         is_running = result.phase == "Running"

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Iterable
 
 from deletionguard.api import names
-from deletionguard.api.resources import CLUSTER_GUARD, GUARD, JOB, SNAPSHOT, SNAPSHOT_CONTENT, Obj
+from deletionguard.api.resources import CLUSTER_GUARD, GUARD, JOB, Obj
 from deletionguard.brake.ledgers import BrakeStore
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.events import Events
@@ -25,7 +25,6 @@ from deletionguard.cache.work import (
     LostRecord,
     NewClaimWork,
     SecretWork,
-    StraySnapshot,
     StuckCrd,
     Task,
     Work,
@@ -47,8 +46,10 @@ from deletionguard.notify.notifier import Notifier
 from deletionguard.restores.due_names import DueNames
 from deletionguard.restores.new_claims import EmptyStart, NewClaimController
 from deletionguard.saves import housekeeping, measures
+from deletionguard.saves.caches import LeaderCaches
 from deletionguard.saves.forced_pods import ForcedPodController
 from deletionguard.saves.snapshot_jobs import SnapshotJobs
+from deletionguard.saves.storage_watch import StorageWatch
 from deletionguard.secrets.controller import SecretController
 from deletionguard.secrets.index import SecretIndex
 from deletionguard.trail.changes import ChangeController
@@ -59,7 +60,9 @@ _FIND_DELETED_GUARDS_EVERY = 60.0
 
 
 class Leader:
-    def __init__(self, cluster: ClusterAccess, metrics: Metrics, registration: Registration) -> None:
+    def __init__(
+        self, cluster: ClusterAccess, storage: StorageWatch, metrics: Metrics, registration: Registration
+    ) -> None:
         self._cluster = cluster
         self._metrics = metrics
         self._registration = registration
@@ -88,14 +91,9 @@ class Leader:
         )
 
         client = cluster.client
-        self._snapshots = Cache(
-            client, SNAPSHOT, triggers.snapshot_or_content_changed, labels=names.RECORD_LABEL
-        )
-        self._contents = Cache(
-            client, SNAPSHOT_CONTENT, triggers.snapshot_or_content_changed, labels=names.RECORD_LABEL
-        )
         jobs = Cache(client, JOB, triggers.job_changed, labels=f"{names.ROLE_LABEL} in (snapshot,gate)")
-        self._jobs = SnapshotJobs(cluster, jobs, self._snapshots, lambda: scheduler.soon(Task.DISPATCH_JOBS))
+        self._jobs = SnapshotJobs(cluster, scheduler, jobs)
+        self._caches = LeaderCaches(cluster.view, storage, self._jobs)
 
         self._copies = CopyController(cluster, scheduler)
         self._finalizers = FinalizerController(cluster, scheduler, self._events)
@@ -110,7 +108,7 @@ class Leader:
             self._is_settling,
         )
         self._deletions = DeletionController(
-            cluster, scheduler, self._finalizers, self._jobs, self._due_names
+            cluster, scheduler, self._finalizers, self._caches, self._due_names
         )
         self._new_claims = NewClaimController(
             cluster, self._finalizers, self._events, metrics, parts.RESTORE_PARTS, self._notify_of_empty_start
@@ -120,7 +118,7 @@ class Leader:
 
     async def run(self, known: Iterable[Work]) -> None:
         """`known` is the work on the guards and actions that Kopf has seen so far."""
-        view = self._cluster.view
+        view, storage = self._cluster.view, self._caches.storage
         brakes, secrets = view.state.index(BrakeStore), view.state.index(SecretIndex)
         needed = (
             self._jobs.cache.informer,
@@ -132,18 +130,22 @@ class Leader:
             self.scheduler.soon(work)
         try:
             async with asyncio.TaskGroup() as group:
-                for informer in (*needed, self._snapshots.informer, self._contents.informer):
+                for informer in needed:
                     group.create_task(informer.run())
                 group.create_task(self._secrets.watch())
                 while (
                     view.gap()
                     or view.outdated_crd()
                     or view.loading()
+                    or storage.is_loading
                     or self._secrets.is_loading
                     or not all(informer.listed.is_set() for informer in needed)
                 ):
                     await asyncio.sleep(0.02)
                 view.listener = self._triggers
+                storage.on_change = self.scheduler.revisit_record
+                for name in storage.record_names():
+                    self.scheduler.later(LostRecord(name))
                 brakes.on_change = self._triggers.brake_changed
                 secrets.on_change = self._triggers.kept_secret_changed
                 self._registration.on_change = lambda: self.scheduler.soon(Task.REGISTER_WEBHOOKS)
@@ -153,6 +155,7 @@ class Leader:
                 await self.scheduler.queue.run()
         finally:
             view.listener = Listener()
+            storage.on_change = lambda _: None
             brakes.on_change = secrets.on_change = ignore_change
             self._registration.on_change = lambda: None
             self._metrics.clear_leader_gauges()
@@ -192,9 +195,7 @@ class Leader:
             case JobSweep(namespace, name):
                 return await housekeeping.sweep_job(self._cluster, self._jobs, namespace, name)
             case LostRecord(name):
-                return await housekeeping.rebuild_record(self._cluster, name)
-            case StraySnapshot(namespace, name):
-                await housekeeping.erase_if_stray(self._cluster, self._snapshots.get(namespace, name))
+                return await housekeeping.rebuild_record(self._cluster, self._caches, name)
             case StuckCrd(name):
                 return housekeeping.report_stuck_crd(self._cluster, self._events, name)
         return None

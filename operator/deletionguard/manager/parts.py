@@ -3,10 +3,14 @@
 from deletionguard.brake import controller as brake_controller
 from deletionguard.brake import counting
 from deletionguard.brake.gate import BrakeKind
+from deletionguard.cache.record_update import RecordUpdate
 from deletionguard.databases import advice as databases_advice
-from deletionguard.databases import members, newer_database
+from deletionguard.databases import members, newer_database, operators
 from deletionguard.deletions.gates import registry
+from deletionguard.deletions.saving import SavingParts
 from deletionguard.guards.controller import GuardParts
+from deletionguard.restores import newcomers
+from deletionguard.restores.due_names import DueNames
 from deletionguard.restores.parts import RestoreParts
 from deletionguard.secrets import needs, saved_secrets
 
@@ -23,4 +27,24 @@ RESTORE_PARTS = RestoreParts(
     why_unused=newer_database.why_unused,
     may_copy_secrets=saved_secrets.may_copy,
     advice_if_empty=databases_advice.if_empty,
+    before_restore=(saved_secrets.put_back,),
+    labels_for_copy=operators.labels_for_copy,
+    advice_afterwards=databases_advice.after_restore,
 )
+
+
+async def _dismiss_if_replaced(update: RecordUpdate) -> None:
+    members.dismiss_if_replaced(update.cluster.state, update.record, update.now)
+
+
+UPKEEP = (_dismiss_if_replaced, saved_secrets.erase_if_due)
+
+
+def saving_parts(due_names: DueNames) -> SavingParts:
+    return SavingParts(
+        gates=GATES,
+        why_not_due_back=members.why_not_due_back,
+        wanted_back_by=newcomers.new_workload,
+        bring_back_for=newcomers.bring_back_for,
+        last_steps=(("Secrets", saved_secrets.save), ("name", due_names.await_registration)),
+    )

@@ -9,16 +9,20 @@ from deletionguard.api.record import Attempt, Record
 from deletionguard.api.resources import Obj
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.record_update import RecordUpdate
+from deletionguard.cache.records import NotSaved
+from deletionguard.cache.stored_spec import GuardKey
 from deletionguard.cache.times import earliest, seconds_until
 from deletionguard.cache.watched import WatchedObject
 from deletionguard.cache.work import DeletionWork, WorkScheduler
 from deletionguard.deletions import request, requests, saving
-from deletionguard.guards.finalizer_controller import FinalizerController
-from deletionguard.manager.parts import GATES
+from deletionguard.guards.finalizer_controller import FinalizerController, ObjectTrouble
+from deletionguard.guards.guard_status import GuardProblem
+from deletionguard.manager import parts
 from deletionguard.restores import controller as restores_controller
 from deletionguard.restores.due_names import DueNames
-from deletionguard.saves import retention
-from deletionguard.saves.snapshot_jobs import SnapshotJobs
+from deletionguard.saves import controller as saves_controller
+from deletionguard.saves.apply import Applier
+from deletionguard.saves.caches import LeaderCaches
 
 _NOTE_PROGRESS_AFTER = 1.0  # Most steps are over within a second, and are then never written.
 
@@ -29,14 +33,14 @@ class DeletionController:
         cluster: ClusterAccess,
         scheduler: WorkScheduler,
         finalizers: FinalizerController,
-        jobs: SnapshotJobs,
+        caches: LeaderCaches,
         due_names: DueNames,
     ) -> None:
         self._cluster = cluster
         self._scheduler = scheduler
         self._finalizers = finalizers
-        self._jobs = jobs
-        self._due_names = due_names
+        self._caches = caches
+        self._saving_parts = parts.saving_parts(due_names)
 
     async def reconcile(self, uid: str, *, in_background: bool) -> float | None:
         now = self._cluster.clock()
@@ -44,26 +48,44 @@ class DeletionController:
         record = self._record_to_work_on(uid, obj, now)
         if record is None:
             return None
-        update = RecordUpdate(self._cluster, record, now)
+        try:
+            due = await self._pass_over(RecordUpdate(self._cluster, record, now), obj, in_background)
+        except NotSaved as error:
+            if error.is_refusal:  # The record cannot say so itself.
+                self._tell_guards(record, error)
+            raise
+        self._tell_guards(record, None)
+        return seconds_until(due, now)
 
+    async def _pass_over(
+        self, update: RecordUpdate, obj: WatchedObject | None, in_background: bool
+    ) -> datetime | None:
+        record, uid, applier = update.record, update.record.spec.target.uid, Applier(update, self._caches)
         if obj and obj.deleted_at and obj.held and not record.is_released:
-            gates_due = await saving.reconcile(update, obj, GATES, self._jobs, self._due_names)
+            gates_due = await saving.reconcile(applier, obj, self._saving_parts)
         else:
-            gates_due = await request.reconcile(update, obj, GATES)
+            gates_due = await request.reconcile(update, obj, parts.GATES)
         if record.is_released:
-            await retention.take_over(update)
+            await saves_controller.store_release(update)
             if obj:
                 await self._finalizers.reconcile(uid)
-        restores_due = await restores_controller.reconcile(update)
-        retention_due = await retention.reconcile(update)
+        freeing = await saves_controller.remove_vault_claim(applier)
+        restores_due = await restores_controller.reconcile(applier, parts.RESTORE_PARTS)
+        retention_due = await saves_controller.reconcile(applier, parts.UPKEEP, freeing)
 
         stored = self._cluster.state.records.get(uid)
         if not in_background and stored and _is_only_progress(stored, record):
             self._scheduler.later(DeletionWork(uid), after=_NOTE_PROGRESS_AFTER)
         else:
             await update.save()
-            await retention.delete_record_if_spent(update, obj)
-        return seconds_until(earliest(gates_due, restores_due, retention_due), now)
+            await saves_controller.delete_record_if_empty(update, obj)
+        return earliest(gates_due, restores_due, retention_due)
+
+    def _tell_guards(self, record: Record, error: NotSaved | None) -> None:
+        target = record.spec.target
+        guards = [GuardKey.of_label(label, target.namespace) for label in record.status.guards]
+        trouble = ObjectTrouble(guards, GuardProblem("Refused", f"{target}: {error}")) if error else None
+        self._finalizers.set_trouble(f"{target.uid}/record", trouble)
 
     def _record_to_work_on(self, uid: str, obj: WatchedObject | None, now: datetime) -> Record | None:
         state = self._cluster.state

@@ -23,6 +23,7 @@ from deletionguard.manager import server
 from deletionguard.manager.leader import Leader
 from deletionguard.manager.lease import Lease, RolledBack
 from deletionguard.manager.registration import Registration
+from deletionguard.saves.storage_watch import StorageWatch
 from deletionguard.secrets.index import SecretIndex
 from deletionguard.trail.followed import FollowedStore
 
@@ -41,6 +42,7 @@ class Replica:
         self._cluster = ClusterAccess(
             client, settings, ClusterView(client, settings.namespace, _INDEXES), Kinds(client), Evaluator()
         )
+        self._storage = StorageWatch(client)
         self._metrics = Metrics()
         self._lease = Lease(client, settings.namespace, settings.identity)
         self._registration = Registration(client, settings)
@@ -88,6 +90,7 @@ class Replica:
                 asyncio.TaskGroup() as group,
             ):
                 group.create_task(self._cluster.view.run())
+                group.create_task(self._storage.run())
                 group.create_task(self._cluster.evaluator.keep_checking())
                 group.create_task(self._registration.run())
                 group.create_task(self._lease.run(lambda: self._lead(known_work)))
@@ -99,7 +102,7 @@ class Replica:
 
     async def _lead(self, known_work: KnownWork) -> None:
         fenced = replace(self._cluster, client=self.client.fenced(self._lease.fence))
-        self.leader = Leader(fenced, self._metrics, self._registration)
+        self.leader = Leader(fenced, self._storage, self._metrics, self._registration)
         try:
             await self.leader.run(known_work())
         finally:

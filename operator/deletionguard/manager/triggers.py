@@ -37,7 +37,6 @@ from deletionguard.cache.work import (
     JobSweep,
     LostRecord,
     NewClaimWork,
-    StraySnapshot,
     StuckCrd,
     Task,
     WorkScheduler,
@@ -305,7 +304,7 @@ class Triggers(Listener):
         """For a parked volume's marker, and for the hold on a claim that has it."""
         status = record.status
         if status.volume:
-            on_its_disk = self._graph.volumes_within(custody.saved_disks(status.volume))
+            on_its_disk = self._graph.volumes_containing(custody.saved_disks(status.volume))
             self._check_finalizers(
                 [self._graph.volume(status.volume.name), *map(self._graph.claim_of, on_its_disk)]
             )
@@ -344,12 +343,6 @@ class Triggers(Listener):
 
     def abilities_changed(self) -> None:
         self._scheduler.soon(Task.RECONSIDER, after=0.1)
-
-    def snapshot_or_content_changed(self, raw: Obj) -> None:
-        obj = ApiObject(raw)
-        self._scheduler.revisit_record(obj.record_name)
-        if obj.namespace:
-            self._scheduler.later(StraySnapshot(obj.namespace, obj.name))
 
     def job_changed(self, raw: Obj) -> None:
         job = ApiObject(raw)

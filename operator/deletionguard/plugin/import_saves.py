@@ -85,7 +85,7 @@ class ImportPlanner:
         if "volumeSnapshotRef" in raw["spec"]:
             content = ApiObject(raw)
             self._content_names.add(content.name)
-            handle = content.spec["driver"], snapshots.handle_of(raw)
+            handle = content.spec["driver"], snapshots.handle_of(content)
             self._contents_by_handle.setdefault(handle, []).append(content)
         else:
             volume = PersistentVolume(raw)

@@ -1,86 +1,75 @@
-"""The restore controller: takes each running restore of a record one step further."""
+"""Runs the plan of each active restore of a record, and enters in the record how it ends."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
+from functools import partial
 
 from deletionguard.api.record import Restore
-from deletionguard.api.resources import CLAIM, NAMESPACE
+from deletionguard.api.resources import CLAIM
 from deletionguard.cache import lifecycle
-from deletionguard.cache.messages import command, one_line
-from deletionguard.cache.objects import ApiObject
+from deletionguard.cache.messages import command
+from deletionguard.cache.outcomes import Outcome
 from deletionguard.cache.record_update import RecordUpdate
 from deletionguard.cache.times import after, earliest
-from deletionguard.databases import advice as databases_advice
-from deletionguard.kube.client import ApiError
-from deletionguard.restores import restore_snapshot, restore_volume
-from deletionguard.restores.restoring import Impossible, NotYet, Restored, RestoreProgress
+from deletionguard.restores import restore as plans
+from deletionguard.restores.parts import RestoreParts
 from deletionguard.saves import catalog
-from deletionguard.secrets import saved_secrets
-
-_TIME_TO_FINISH = timedelta(minutes=10)  # For a restore that began just before its save expired.
-
-
-async def reconcile(update: RecordUpdate) -> datetime | None:
-    running = [restore for restore in update.record.status.restores if restore.active]
-    return earliest(*[await _reconcile_one(update, restore) for restore in running])
+from deletionguard.saves.apply import Applier, Refusal, or_refusal
+from deletionguard.saves.steps import Create
 
 
-async def _reconcile_one(update: RecordUpdate, restore: Restore) -> datetime | None:
-    match await _advance(update, restore):
-        case Restored(made, message):
-            advice = databases_advice.after_restore(update.record, restore)
-            message = ". ".join(filter(None, (message, restore.secrets, advice))) + _older_data(update)
-            lifecycle.finish_restore(update.record, restore, update.now, made, message)
-        case Impossible(why):
-            await _undo(update, restore)
+async def reconcile(applier: Applier, parts: RestoreParts) -> datetime | None:
+    running = [restore for restore in applier.update.record.status.restores if restore.active]
+    return earliest(*[await _reconcile_one(applier, restore, parts) for restore in running])
+
+
+async def _reconcile_one(applier: Applier, restore: Restore, parts: RestoreParts) -> datetime | None:
+    update = applier.update
+    outcome = await _advance(applier, restore, parts)
+    if isinstance(outcome, plans.Restored):
+        advice = parts.advice_afterwards(update.record, restore)
+        message = ". ".join(filter(None, (outcome.verdict.message, restore.secrets, advice)))
+        lifecycle.finish_restore(
+            update.record, restore, update.now, outcome.made, message + _older_data(update)
+        )
+        return None
+    if _is_the_end(outcome):
+        why = outcome.verdict.message
+        outcome = await applier.run(partial(plans.undo, restore=restore))
+        if outcome.passed:
             lifecycle.fail_restore(update.record, restore, update.now, why + _what_is_left(update, restore))
-        case NotYet(message, recheck_at, awaits_pod):
-            restore.message = message
-            if awaits_pod:
-                lifecycle.await_pod(restore)
-            return earliest(recheck_at, after(update.now, 2 if restore.state == "Running" else 60))
-    return None
+            return None
+    restore.message = _describe_wait(outcome) or restore.message
+    if outcome.verdict.reason == plans.AWAITING_POD:
+        lifecycle.await_pod(restore)
+    return earliest(outcome.recheck_at, after(update.now, 2 if restore.state == "Running" else 60))
 
 
-async def _advance(update: RecordUpdate, restore: Restore) -> RestoreProgress:
-    if why := _why_it_must_stop(update, restore):
-        return Impossible(why)
-    try:
-        if await _namespace_has_gone(update, restore):
-            return Impossible(f"namespace {restore.namespace} has gone")
-        if waiting := await saved_secrets.put_back(update, restore):
+async def _advance(applier: Applier, restore: Restore, parts: RestoreParts) -> Outcome:
+    checked = await applier.run(partial(plans.check, restore=restore))
+    if not checked.passed:
+        return checked
+    for step in parts.before_restore:
+        if waiting := await or_refusal(step(applier.update, restore), applier.update.now):
             return waiting
-        if restore.snapshot:
-            return await restore_snapshot.advance(update, restore)
-        return await restore_volume.advance(update, restore)
-    except ApiError as error:
-        if error.lacks_right:
-            return NotYet(
-                f"waiting for a permission that the operator lacks: {one_line(error.message)}",
-                after(update.now, 2),
-            )
-        if error.status in (400, 403, 422):
-            return Impossible(one_line(error.message))
-        return NotYet(restore.message, after(update.now, 0.05 if error.is_conflict else 1))
+    return await applier.run(partial(plans.plan, restore=restore, labels_for_copy=parts.labels_for_copy))
 
 
-def _why_it_must_stop(update: RecordUpdate, restore: Restore) -> str | None:
-    status = update.record.status
-    if status.purged:
-        return "it was purged"
-    if restore.cancelled:
-        return f"{restore.cancelled.by.username} cancelled it"
-    if status.expires_at and status.released_at and not status.imported:
-        time_to_finish = min(_TIME_TO_FINISH, status.expires_at - status.released_at)
-        if update.now >= max(status.expires_at, restore.at + time_to_finish):
-            return "the save expired before the restore could end"
-    return None
+def _is_the_end(outcome: Outcome) -> bool:
+    """A restore fails if a quota or a policy refuses what it creates. Any other request is tried again."""
+    if isinstance(outcome, Refusal):
+        is_refused = outcome.error.status in (400, 403, 422) and not outcome.error.lacks_right
+        return is_refused and isinstance(outcome.step, Create)
+    return outcome.verdict.state == "Failed"
 
 
-async def _namespace_has_gone(update: RecordUpdate, restore: Restore) -> bool:
-    namespace = ApiObject(
-        await update.client.get(NAMESPACE, None, restore.namespace, metadata_only=True) or {}
+def _describe_wait(outcome: Outcome) -> str | None:
+    if not isinstance(outcome, Refusal):
+        return outcome.verdict.message
+    if outcome.error.lacks_right:
+        return f"waiting for a permission that the operator lacks: {outcome.verdict.message}"
+    return (
+        None if outcome.inconclusive else f"this was refused, and is tried again: {outcome.verdict.message}"
     )
-    return namespace.uid != restore.namespace_uid or namespace.is_terminating
 
 
 def _older_data(update: RecordUpdate) -> str:
@@ -103,10 +92,3 @@ def _what_is_left(update: RecordUpdate, restore: Restore) -> str:
         claim is not None and not claim.facts.bound and not claim.deleted_at and not restore.as_snapshot
     )
     return f". Claim {restore.name} stays Pending until you delete it" if is_left_pending else ""
-
-
-async def _undo(update: RecordUpdate, restore: Restore) -> None:
-    if restore.snapshot:
-        await restore_snapshot.drop_source(update, restore)
-    else:
-        await restore_volume.undo(update, restore)

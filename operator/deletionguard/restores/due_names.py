@@ -2,6 +2,9 @@
 
 from deletionguard.api.record import Record
 from deletionguard.cache.access import ClusterAccess
+from deletionguard.cache.outcomes import Outcome, queued
+from deletionguard.cache.record_update import RecordUpdate
+from deletionguard.cache.times import after
 from deletionguard.cache.work import Task, WorkScheduler
 from deletionguard.restores.coming_back import ClaimName, is_due_back
 
@@ -28,9 +31,20 @@ class DueNames:
             self.wanted.remove(place)
             self._scheduler.later(Task.REGISTER_WEBHOOKS)
 
-    def is_awaited(self, place: ClaimName) -> bool:
-        """Whether the name is due back, and the API server does not know that yet."""
-        return place in self.wanted and place not in self.registered
+    async def await_registration(self, update: RecordUpdate, *_: object) -> Outcome | None:
+        """Holds a claim until the API server knows that its name is due back.
+
+        If the claim went sooner and the operator with it, a new claim of its name could start empty.
+        """
+        if not update.record.status.restore_on_recreate:
+            return None
+        stored = self._cluster.state.records_by_name.get(update.record.name)
+        if stored is None or stored.status.phase != "Saving" or not stored.status.restore_on_recreate:
+            await update.save()
+        if all(place not in self.wanted or place in self.registered for place in claim_names(update.record)):
+            return None
+        message = "its data is saved, and it is deleted once the operator has reserved its name"
+        return queued("Starting", message, after(update.now, 0.1))
 
 
 def claim_names(record: Record) -> list[ClaimName]:

@@ -15,7 +15,7 @@ def why_may_be_erased(saved: SavedVolume, where: BindingState, volume: Persisten
         return None
     if where is BindingState.ABSENT:
         return "its PersistentVolume was deleted"
-    is_unbound = where not in (BindingState.BOUND, BindingState.SAVED_AGAIN)
+    is_unbound = where not in (BindingState.BOUND, BindingState.HANDED_OVER)
     if is_unbound and volume.reclaim_policy != "Retain":
         return f"its reclaim policy was changed to {volume.reclaim_policy}"
     return None

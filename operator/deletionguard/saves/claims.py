@@ -16,7 +16,7 @@ _NOT_KEPT = (
 )
 _ROOM_FOR_METADATA = 3000  # Bytes, for a claim's labels and again for its annotations.
 _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
-INSTANCE_LABEL = "app.kubernetes.io/instance"
+_INSTANCE_LABEL = "app.kubernetes.io/instance"
 
 
 def saved_claim(claim: PersistentVolumeClaim) -> SavedClaim:
@@ -29,7 +29,7 @@ def saved_claim(claim: PersistentVolumeClaim) -> SavedClaim:
     managers = [entry.get("manager", "") for entry in claim.metadata.get("managedFields") or ()]
     applied_by_argo = any(manager.startswith("argocd") for manager in managers)
     if applied_by_argo and "argocd.argoproj.io/tracking-id" not in claim.annotations:
-        labels.pop(INSTANCE_LABEL, None)
+        labels.pop(_INSTANCE_LABEL, None)
     return SavedClaim(
         name=claim.name,
         uid=claim.uid,
@@ -46,6 +46,15 @@ def abridged(claim: SavedClaim) -> SavedClaim:
     if (labels, annotations) == (claim.labels, claim.annotations):
         return claim
     return claim.model_copy(update={"labels": labels, "annotations": annotations, "abridged": True})
+
+
+def unabridged(claim: SavedClaim, manifest: Obj | None) -> SavedClaim:
+    """Adds the large labels and annotations that only the claim's saved manifest has."""
+    if manifest is None:
+        return claim
+    whole = saved_claim(PersistentVolumeClaim(manifest))
+    labels = {key: value for key, value in whole.labels.items() if key != _INSTANCE_LABEL} | claim.labels
+    return claim.model_copy(update={"labels": labels, "annotations": whole.annotations})
 
 
 def smallest_entries(entries: dict[str, str]) -> dict[str, str]:
@@ -97,16 +106,12 @@ def _with_size(spec: Obj, size: int) -> Obj:
     return {**spec, "resources": {"requests": {"storage": str(size)}}}
 
 
-def class_to_restore_with(classes: list[Obj], saved: str | None, driver: str | None) -> str | None:
-    """The saved StorageClass if it can still restore this driver's snapshots, else the driver's obvious
-    one."""
-    fitting = [ApiObject(raw) for raw in classes if can_restore(raw, driver)]
-    if any(candidate.name == saved for candidate in fitting):
-        return saved
-    own = [candidate for candidate in fitting if candidate.raw["provisioner"] == driver]
+def obvious_class(classes: list[ApiObject], driver: str | None) -> ApiObject | None:
+    """Returns the driver's default StorageClass, or its only one."""
+    own = [candidate for candidate in classes if candidate.raw["provisioner"] == driver]
     defaults = [candidate for candidate in own if candidate.annotations.get(_DEFAULT_CLASS) == "true"]
     obvious = defaults or own
-    return obvious[0].name if len(obvious) == 1 else None
+    return obvious[0] if len(obvious) == 1 else None
 
 
 def can_restore(storage_class: Obj, driver: str | None) -> bool:

@@ -1,6 +1,5 @@
-"""Where a saved volume is, and what others may write to it."""
+"""Who has a saved volume, and what others may write to it."""
 
-from collections.abc import Container
 from datetime import datetime
 from enum import Enum, auto
 
@@ -10,55 +9,99 @@ from deletionguard.api.resources import Obj
 from deletionguard.cache.disks import Disk, disks_of
 from deletionguard.cache.objects import ClaimRef, PersistentVolume, PersistentVolumeClaim
 from deletionguard.cache.state import ClusterState
+from deletionguard.saves import metadata
 from deletionguard.saves.expiry import is_due
 
 
 class BindingState(Enum):
     ABSENT = auto()  # No PersistentVolume of its name stands for its disk.
-    PARKED = auto()  # It names the claim that it was saved from, or ours in the vault.
+    RETAINED = auto()  # It names the claim that it was saved from, or ours in the vault.
     UNCLAIMED = auto()  # It names no claim, so any could bind it.
     RESERVED = auto()  # Someone has pointed it at a claim that has not bound it.
     BOUND = auto()  # Another claim has really bound it.
     LEFT_BY_CLAIM = auto()  # Another claim had it, and has gone.
-    SAVED_AGAIN = auto()  # The record of a later claim has taken it over.
+    HANDED_OVER = auto()  # It is another claim's for good, or a later save has it.
 
 
-def locate(
-    record: Record,
-    saved: SavedVolume,
-    volume: PersistentVolume | None,
-    claim: PersistentVolumeClaim | None,
-    earlier: Container[str | None] = (),
+def who_has(
+    state: ClusterState, record: Record, volume: PersistentVolume, claim: PersistentVolumeClaim
 ) -> BindingState:
-    """`claim` has the name that the volume's claimRef gives. `earlier` is from `earlier_saves`."""
-    if volume is None or not is_same_disk(saved, volume):
+    """Says who has the record's volume. `claim` has the name that the volume's claimRef gives."""
+    saved = record.status.volume
+    assert saved
+    is_there = bool(volume) and is_same_disk(saved, volume)
+    if _is_handed_over(state, record, saved, volume if is_there else None):
+        return BindingState.HANDED_OVER
+    if not is_there:
         return BindingState.ABSENT
-    if is_saved_again(record, saved, volume) and volume.record_name not in earlier:
-        return BindingState.SAVED_AGAIN
     ref = volume.claim_ref
     if ref is None:
         return BindingState.UNCLAIMED
     if not names_another_claim(saved, ref):
-        return BindingState.PARKED
-    if not ref.uid:
-        return BindingState.RESERVED
-    if claim is None or claim.uid != ref.uid:
+        return BindingState.RETAINED
+    if ref.uid and claim.uid != ref.uid:
         return BindingState.LEFT_BY_CLAIM
-    return (
-        BindingState.BOUND if claim.is_bound and claim.volume_name == volume.name else BindingState.RESERVED
-    )
+    has_bound = ref.uid and claim.is_bound and claim.volume_name == volume.name
+    return BindingState.BOUND if has_bound else BindingState.RESERVED
+
+
+def _is_handed_over(
+    state: ClusterState, record: Record, saved: SavedVolume, volume: PersistentVolume | None
+) -> bool:
+    """Finds out whether a later save has the volume, or an earlier pass gave it away and was cut off."""
+    earlier = _earlier_saves(state, record)
+    # Until a record has retained the volume, the marks on it may be those of the save before.
+    if volume and saved.state != "Moving" and volume.record_name not in (None, record.name, *earlier):
+        return True
+    if saved.returned_to is None:
+        return False
+    # An earlier claim, which another finalizer still holds, may have bound it again.
+    later = state.records.get(saved.returned_to)
+    if later and later.name not in earlier and later.status.volume and later.status.volume.state != "Moving":
+        return True
+    if volume is None:
+        return saved.guarded_until is None  # Only then can it have been erased with that claim.
+    return volume.record_name is None and volume.claim_uid == saved.returned_to
+
+
+def own_policy(state: ClusterState, volume: PersistentVolume, claim: PersistentVolumeClaim) -> str | None:
+    """Returns the policy that the volume had before we touched it, or None if it is not this claim's."""
+    marks = metadata.read(volume.raw) if volume else None
+    earlier = marks.volume if marks else None
+    if earlier is None:
+        is_its_own = volume and (volume.claim_uid == claim.uid or has_lost_only_its_uid(volume, claim))
+        return volume.reclaim_policy if is_its_own else None
+    if earlier.claim.uid == claim.uid:
+        return earlier.reclaim_policy  # We retained it, and the record was lost.
+    if volume.claim_uid != claim.uid:
+        return None
+    source = state.records_by_name.get(volume.record_name or "")
+    return "Retain" if source is None or source.status.imported else earlier.reclaim_policy
+
+
+def is_still_being_handed_to(
+    state: ClusterState, volume: PersistentVolume, claim: PersistentVolumeClaim
+) -> bool:
+    """Finds out whether the claim was deleted during its restore. The source record must see it first."""
+    source = state.records_by_name.get(volume.record_name or "")
+    saved = source.status.volume if source and names.SAVED_ANNOTATION in volume.annotations else None
+    return saved is not None and claim.uid not in (saved.claim.uid, saved.returned_to)
+
+
+def has_volume(record: Record) -> bool:
+    return record.status.volume is not None and record.status.volume.available
+
+
+def is_being_restored(record: Record) -> bool:
+    """Finds out whether a restore is giving back the volume itself."""
+    return any(restore.active and not restore.snapshot for restore in record.status.restores)
 
 
 def names_another_claim(saved: SavedVolume, ref: ClaimRef) -> bool:
     return ref.uid != saved.claim.uid and ref.namespace != names.VAULT
 
 
-def is_saved_again(record: Record, saved: SavedVolume, volume: PersistentVolume) -> bool:
-    """Until a record has parked the volume, the marks on it may be those of the save before."""
-    return volume.record_name not in (None, record.name) and saved.state != "Moving"
-
-
-def earlier_saves(state: ClusterState, record: Record) -> set[str]:
+def _earlier_saves(state: ClusterState, record: Record) -> set[str]:
     """The names of the records that had its volume before it. A volume never goes back to one of them."""
     found, restored = {record.name}, [record]
     while restored:

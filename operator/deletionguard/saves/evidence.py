@@ -1,96 +1,118 @@
-"""Reads the evidence that `saves.erasure` needs."""
+"""Gathers from an observation what `erasure` decides by."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from datetime import datetime, timedelta
 
-from deletionguard.api.record import SavedSnapshot, SavedVolume
-from deletionguard.api.resources import VOLUME
-from deletionguard.api.snapshot_trust import snapshot_trust
-from deletionguard.cache.access import ClusterAccess
-from deletionguard.cache.disks import disks_of
-from deletionguard.cache.record_update import RecordUpdate
+from deletionguard.api import names
+from deletionguard.api.record import Record, SavedSnapshot
+from deletionguard.cache.outcomes import Outcome
 from deletionguard.saves import custody, reused_directories, snapshots
-from deletionguard.saves.erasure import Evidence, Holder, objection_to_erasing
+from deletionguard.saves.erasure import Evidence, Holder
+from deletionguard.saves.observe import Observation
+from deletionguard.saves.steps import CatchUp, Step, look_again
+
+_BETWEEN_CATCH_UPS = timedelta(seconds=3)
 
 
-async def about_volume(update: RecordUpdate, saved: SavedVolume, holder: Holder = Holder.NOBODY) -> Evidence:
-    status, cluster = update.record.status, update.cluster
-    trusted = {snapshot.name for snapshot in status.snapshots if is_trusted(update.cluster, snapshot)}
-    is_needed = any(restore.active and restore.snapshot not in trusted for restore in status.restores)
-    if saved.available or saved.kept_because:  # Otherwise it is the restore that waits.
-        is_needed = is_needed or reused_directories.is_being_restored_into(
-            cluster.state, update.record, saved
-        )
-    from_watches = Evidence(
-        now=update.now,
+def about_volume(seen: Observation, holder: Holder = Holder.NOBODY) -> Evidence:
+    status, saved = seen.record.status, seen.saved
+    erases = saved.reclaim_policy != "Retain"
+    return Evidence(
+        now=seen.now,
         save_expires_at=status.expires_at,
         copy_expires_at=saved.expires_at,
         purged=status.purged is not None,
         saved_elsewhere=bool(status.imported),
-        restoring=is_needed and holder is Holder.NOBODY,
-        other_copy_lasts=await has_lasting_snapshot(update, saved),
-        sharers=_sharers(update, saved),
+        restoring=holder is Holder.NOBODY and _restore_needs_volume(seen),
+        other_copy_lasts=snapshot_in_place_of_volume(seen) is not None,
+        sharers=custody.sharers(seen.state, saved, seen.now) if erases else (),
+        sharers_are_known=seen.caches.watches_volumes and seen.has_caught_up is not False,
         holder=holder,
     )
-    if objection_to_erasing(from_watches):
-        return from_watches
-    sees_all = await _sees_all_sharers(update, saved)  # The watch may show one more meanwhile.
-    return replace(from_watches, sharers=_sharers(update, saved), sharers_are_known=sees_all)
 
 
-def _sharers(update: RecordUpdate, saved: SavedVolume) -> Sequence[str]:
-    erases = saved.reclaim_policy != "Retain"
-    return custody.sharers(update.cluster.state, saved, update.now) if erases else ()
+def confirm_about_volume(seen: Observation) -> Step | Outcome | None:
+    """Returns the next step of checking live the evidence that lets the volume have its own policy back."""
+    stand_in = snapshot_in_place_of_volume(seen)
+    if read := seen.confirm(seen.holder_address, snapshots.content_address(stand_in) if stand_in else None):
+        return read
+    may_have_unseen_sharer = seen.saved.reclaim_policy != "Retain" and reused_directories.directories_of(
+        seen.saved
+    )
+    if not may_have_unseen_sharer or seen.has_caught_up:
+        return None
+    # Catching up is a write, which wakes the record. If the next step is refused, that must not spin.
+    last = _last_catch_up(seen)
+    if last and last < seen.now < last + _BETWEEN_CATCH_UPS:
+        return look_again(last + _BETWEEN_CATCH_UPS)
+    return CatchUp(seen.volume)
 
 
-async def _sees_all_sharers(update: RecordUpdate, saved: SavedVolume) -> bool:
-    """A directory that is used again may have got a volume which the watch has not shown yet."""
-    if update.cluster.view.gap_in(VOLUME.group_kind):
-        return False
-    directories, seen = reused_directories.directories_of(saved), update.cluster.state.graph.by_uid
-    volumes = await update.client.list(VOLUME) if directories else []
-    unseen = [disk for raw in volumes if raw["metadata"]["uid"] not in seen for disk in disks_of(raw["spec"])]
-    return not any(directory.contains(disk) for directory in directories for disk in unseen)
+def _last_catch_up(seen: Observation) -> datetime | None:
+    try:
+        return datetime.fromisoformat(seen.volume.annotations[names.TOUCHED]).astimezone()
+    except (KeyError, ValueError):
+        return None
 
 
-def about_snapshot(update: RecordUpdate, saved: SavedSnapshot) -> Evidence:
-    """A snapshot is a save of its own, with the expiry that its gate gave it."""
-    status = update.record.status
+def _restore_needs_volume(seen: Observation) -> bool:
+    status = seen.record.status
+    trusted = {snapshot.name for snapshot in status.snapshots if _is_trusted(seen, snapshot)}
+    if any(restore.active and restore.snapshot not in trusted for restore in status.restores):
+        return True
+    erasure_has_begun = seen.saved.state == "Releasing" and seen.volume.reclaim_policy != "Retain"
+    if erasure_has_begun and not seen.saved.kept_because:
+        return False  # Then it is the restore that waits.
+    return reused_directories.is_being_restored_into(seen.state, seen.record, seen.saved)
+
+
+def about_snapshot(seen: Observation, saved: SavedSnapshot) -> Evidence:
+    record, status = seen.record, seen.record.status
     return Evidence(
-        now=update.now,
-        save_expires_at=saved.expires_at if update.record.is_released else None,
+        now=seen.now,
+        save_expires_at=promised_until(record, saved.claim.uid) if record.is_released else None,
         copy_expires_at=saved.expires_at,
         purged=status.purged is not None,
         saved_elsewhere=bool(status.imported),
         restoring=any(restore.active and restore.snapshot == saved.name for restore in status.restores),
+        other_copy_lasts=_volume_lasts(record) or lasting_snapshot(seen, saved.claim.uid) is not None,
     )
 
 
-async def has_lasting_snapshot(update: RecordUpdate, volume: SavedVolume) -> bool:
-    """Whether a snapshot is known to hold all of the volume's data, and to outlive it."""
-    if volume.unconfirmed_unmount or volume.used_since_snapshot or update.record.status.purged:
+def promised_until(record: Record, claim_uid: str) -> datetime | None:
+    """Returns until when a claim's data is to be kept: for as long as any gate has asked."""
+    copies = (record.status.volume, *(each for each in record.status.snapshots if each.state == "Ready"))
+    expiries = (copy.expires_at for copy in copies if copy and copy.claim.uid == claim_uid)
+    return max(filter(None, expiries), default=None)
+
+
+def _volume_lasts(record: Record) -> bool:
+    """A retained volume stays until the save expires, unless a snapshot is known to last for it."""
+    volume = record.status.volume
+    if volume is None or volume.may_be_erased:
         return False
-    for snapshot in update.record.status.snapshots:
-        lasts = snapshot.expires_at is not None and snapshot.expires_at > update.now
-        if (
-            lasts
-            and is_trusted(update.cluster, snapshot)
-            and snapshots.is_ready(await snapshots.keep(update, snapshot))
-        ):
-            return True
-    return False
+    return volume.available or (volume.state == "Returned" and volume.guarded_until is not None)
 
 
-def is_trusted(cluster: ClusterAccess, snapshot: SavedSnapshot) -> bool:
-    """Its class must have been trusted then, and still be.
-
-    An earlier release trusted any that it did not know.
-    """
-    if snapshot.state != "Ready" or snapshot.dies_with_volume:
-        return False
-    return is_class_trusted(cluster, snapshot.class_name)
+def snapshot_in_place_of_volume(seen: Observation) -> SavedSnapshot | None:
+    """Returns a snapshot that is known to hold all of the volume's data for as long as that is promised."""
+    if seen.saved.unconfirmed_unmount or seen.saved.used_since_snapshot:
+        return None
+    return lasting_snapshot(seen, seen.saved.claim.uid)
 
 
-def is_class_trusted(cluster: ClusterAccess, name: str) -> bool:
-    snapshot_class = cluster.view.snapshot_class(name)
-    return snapshot_class is not None and snapshot_trust(snapshot_class).trusted
+def lasting_snapshot(seen: Observation, claim_uid: str) -> SavedSnapshot | None:
+    """Returns a snapshot of the claim that is intact, outlives its volume, and is the last copy to expire."""
+    until = promised_until(seen.record, claim_uid)
+    if seen.record.status.purged or until is None or until <= seen.now:
+        return None
+    for snapshot in seen.record.status.snapshots:
+        lasts = (snapshot.claim.uid, snapshot.expires_at) == (claim_uid, until)
+        if lasts and _is_trusted(seen, snapshot) and snapshots.is_intact(seen, snapshot):
+            return snapshot
+    return None
+
+
+def _is_trusted(seen: Observation, snapshot: SavedSnapshot) -> bool:
+    """Its class must have been trusted then and still be, since format 1 trusted any that it did not know."""
+    was_trusted = snapshot.state == "Ready" and not snapshot.dies_with_volume
+    return was_trusted and seen.trusts_class(snapshot.class_name)

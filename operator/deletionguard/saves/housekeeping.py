@@ -1,13 +1,13 @@
-"""Small chores of the leader: ended Jobs, lost records, stray snapshots and stuck CRDs."""
+"""Small tasks of the leader: ended Jobs, lost records and stuck CRDs."""
 
 from deletionguard.api import names
 from deletionguard.api.resources import JOB, VOLUME, Obj
-from deletionguard.cache import lifecycle
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.events import Events
 from deletionguard.cache.objects import ApiObject
 from deletionguard.cache.watched import job_ending
-from deletionguard.saves import jobs, metadata, snapshots
+from deletionguard.saves import jobs, metadata
+from deletionguard.saves.caches import LeaderCaches
 from deletionguard.saves.metadata import Saved
 from deletionguard.saves.snapshot_jobs import SnapshotJobs, snapshots_of
 
@@ -21,14 +21,15 @@ async def sweep_job(
 ) -> float | None:
     """Removes a Job of ours once no gate needs it, unless keepJobs keeps it."""
     job = snapshot_jobs.cache.get(namespace, name)
-    if job is None or ApiObject(job).is_terminating or jobs.is_kept(job):
+    if job is None or ApiObject(job).is_terminating:
         return None
-    if (
-        _is_needed_for_snapshots(snapshot_jobs, job)
-        if namespace == names.VAULT
-        else _is_awaited(cluster, job)
-    ):
-        return 1.0 if job_ending(job) else 5.0
+    is_of_snapshots = namespace == names.VAULT
+    if _is_needed_for_snapshots(snapshot_jobs, job) if is_of_snapshots else _is_awaited(cluster, job):
+        if is_of_snapshots:
+            await snapshot_jobs.diagnose(job)
+        return 1.0 if job_ending(job) else 3.0
+    if jobs.is_kept(job):
+        return None
     await cluster.client.delete(JOB, namespace, name, uid=job["metadata"]["uid"])
     return None
 
@@ -47,12 +48,12 @@ def _is_awaited(cluster: ClusterAccess, raw: Obj) -> bool:
     return any(result.job and result.job.uid == job.uid and not result.finished_at for result in results)
 
 
-async def rebuild_record(cluster: ClusterAccess, name: str) -> float | None:
+async def rebuild_record(cluster: ClusterAccess, caches: LeaderCaches, name: str) -> float | None:
     """Rebuilds a lost record, or completes a rebuilt one, from what its volume and contents carry."""
     state, stored = cluster.state, cluster.state.records_by_name.get(name)
     if name in state.unreadable_records or (stored and not stored.is_rebuilt):
         return None
-    found = await _marks_of(cluster, name)
+    found = _marks_of(caches, name)
     if not found:
         return None
     if found[0].spec.target.uid in state.graph.by_uid:
@@ -69,24 +70,11 @@ async def rebuild_record(cluster: ClusterAccess, name: str) -> float | None:
     return None
 
 
-async def _marks_of(cluster: ClusterAccess, record: str) -> list[Saved]:
-    objects = await cluster.client.list(VOLUME, labels=f"{names.RECORD_LABEL}={record}")
-    objects += await snapshots.contents_of(cluster.client, record)
-    return [saved for obj in objects if (saved := metadata.read(obj))]
-
-
-async def erase_if_stray(cluster: ClusterAccess, raw: Obj | None) -> None:
-    """A Job that was slow to start may make a snapshot which its gate has long given up."""
-    snapshot = ApiObject(raw or {})
-    stored = cluster.state.records_by_name.get(snapshot.record_name or "")
-    record = cluster.records.editable(stored.spec.target.uid) if stored else None
-    if record is None:
-        return
-    for entry in record.status.snapshots:
-        if entry.name == snapshot.name and entry.state == "Gone" and entry.saved_at is None:
-            lifecycle.move_snapshot(entry, lifecycle.ERASE_STRAY)
-            entry.content = None
-            await cluster.records.save(record)
+def _marks_of(caches: LeaderCaches, record: str) -> list[Saved]:
+    volumes = caches.state.graph.of_kind(VOLUME.group_kind)
+    objects = [volume.unpacked() for volume in volumes if volume.kept_for == record]
+    objects += filter(None, map(caches.get, caches.contents_of(record)))
+    return list(filter(None, map(metadata.read, objects)))
 
 
 def report_stuck_crd(cluster: ClusterAccess, events: Events, name: str) -> float | None:

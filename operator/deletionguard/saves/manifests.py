@@ -1,4 +1,4 @@
-"""Saves a deleted object's manifest. In Secrets, because the object may be one."""
+"""Plans for a deleted object's manifest. It is kept in Secrets, because the object may be one."""
 
 import base64
 import gzip
@@ -8,49 +8,59 @@ import orjson
 from deletionguard.api import names
 from deletionguard.api.record import SavedManifest
 from deletionguard.api.resources import SECRET, Obj
-from deletionguard.cache.record_update import RecordUpdate
-from deletionguard.kube.client import ApiError
+from deletionguard.cache.objects import ApiObject
+from deletionguard.cache.outcomes import Outcome
+from deletionguard.saves.expiry import is_due
+from deletionguard.saves.observe import Observation
+from deletionguard.saves.steps import DONE, Address, Create, Delete, Patch, Revise, Step
 
 _PART = 900_000  # A Secret holds 1 MiB, and other objects may be larger.
 
 
-async def save(update: RecordUpdate, obj: Obj) -> None:
+def save(seen: Observation, obj: Obj) -> Step | Outcome:
+    record = seen.record
+    if record.status.manifest:
+        return DONE
+    if seen.stored is None:
+        return Revise(store=True)  # Or nothing would ever erase the manifest.
+    parts = {f"{record.name}-manifest-{index}": part for index, part in enumerate(_parts(obj))}
+    for name, part in parts.items():
+        secret, data = seen.get(Address(SECRET, names.VAULT, name)), {"data": {"manifest": part}}
+        if not secret:
+            meta = {"namespace": names.VAULT, "name": name, "labels": {names.RECORD_LABEL: record.name}}
+            return Create(SECRET, ApiObject({"metadata": meta, **data}))
+        if secret.raw.get("data") != data["data"]:  # An earlier pass made it, and was cut off.
+            return Patch(SECRET, secret, data)
+    return Revise(fields={"manifest": SavedManifest(secrets=list(parts))})
+
+
+def _parts(obj: Obj) -> list[str]:
     meta = {key: value for key, value in obj["metadata"].items() if key != "managedFields"}
     packed = gzip.compress(orjson.dumps({**obj, "metadata": meta}), mtime=0)
-    secrets = []
-    for index, start in enumerate(range(0, len(packed), _PART)):
-        name = f"{update.record.name}-manifest-{index}"
-        secret = {
-            "metadata": {
-                "namespace": names.VAULT,
-                "name": name,
-                "labels": {names.RECORD_LABEL: update.record.name},
-            },
-            "data": {"manifest": base64.b64encode(packed[start : start + _PART]).decode()},
-        }
-        try:
-            await update.client.create(SECRET, secret)
-        except ApiError as error:
-            if error.status != 409:
-                raise
-            await update.client.replace(SECRET, secret)
-        secrets.append(name)
-    update.record.status.manifest = SavedManifest(secrets=secrets)
+    return [base64.b64encode(packed[at : at + _PART]).decode() for at in range(0, len(packed), _PART)]
 
 
-async def read(update: RecordUpdate) -> Obj | None:
-    saved = update.record.status.manifest
-    parts = (
-        [await update.client.get(SECRET, names.VAULT, name) for name in saved.secrets] if saved else [None]
-    )
-    if not all(parts):
+def addresses(seen: Observation) -> list[Address]:
+    saved = seen.record.status.manifest
+    return [Address(SECRET, names.VAULT, name) for name in (saved.secrets if saved else ())]
+
+
+def read(seen: Observation) -> Obj | None:
+    """Returns the manifest. No cache has it, so its `addresses` must have been confirmed."""
+    parts = [seen.get(address) for address in addresses(seen)]
+    if not parts or not all(parts):
         return None
-    packed = b"".join(base64.b64decode(part["data"]["manifest"]) for part in parts if part)
+    packed = b"".join(base64.b64decode(part.raw["data"]["manifest"]) for part in parts)
     manifest: Obj = orjson.loads(gzip.decompress(packed))
     return manifest
 
 
-async def erase(update: RecordUpdate) -> None:
-    for name in update.record.status.manifest.secrets if update.record.status.manifest else ():
-        await update.client.delete(SECRET, names.VAULT, name)
-    update.record.status.manifest = None
+def erase_if_due(seen: Observation) -> Step | Outcome:
+    record = seen.record
+    if not record.status.manifest or not is_due(record, record.status.expires_at, seen.now):
+        return DONE
+    for address in addresses(seen):
+        secret = seen.get(address)
+        if address not in seen.live or (secret and not secret.is_terminating):
+            return Delete(SECRET, ApiObject({"metadata": {"namespace": names.VAULT, "name": address.name}}))
+    return Revise(fields={"manifest": None})

@@ -1,14 +1,13 @@
 """The gauges that sum up the records: what waits, what is saved, and until when."""
 
-import functools
 from collections import Counter, defaultdict
-from collections.abc import Callable
 
+from deletionguard.api.snapshot_trust import snapshot_trust
 from deletionguard.cache import messages
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.metrics import Metrics
+from deletionguard.cache.objects import ApiObject
 from deletionguard.cache.record_summary import RecordSummary
-from deletionguard.saves import evidence
 
 
 def measure_records(cluster: ClusterAccess, metrics: Metrics) -> None:
@@ -24,10 +23,12 @@ def measure_records(cluster: ClusterAccess, metrics: Metrics) -> None:
             waits.update((namespace, gate.type, gate.state) for gate in messages.blockers(record))
     for labels, count in waits.items():
         metrics.awaited_gates.labels(*labels).set(count)
-    is_trusted = functools.cache(functools.partial(evidence.is_class_trusted, cluster))
+    trusted = {
+        ApiObject(each).name for each in cluster.view.snapshot_classes() if snapshot_trust(each).trusted
+    }
     for namespace, summaries in saves.items():
         _measure_saves(metrics, namespace, summaries)
-        _measure_unproven(metrics, namespace, summaries, is_trusted)
+        _measure_unproven(metrics, namespace, summaries, trusted)
 
 
 def _measure_saves(metrics: Metrics, namespace: str, saves: list[RecordSummary]) -> None:
@@ -39,10 +40,10 @@ def _measure_saves(metrics: Metrics, namespace: str, saves: list[RecordSummary])
 
 
 def _measure_unproven(
-    metrics: Metrics, namespace: str, saves: list[RecordSummary], is_trusted: Callable[[str], bool]
+    metrics: Metrics, namespace: str, saves: list[RecordSummary], trusted: set[str]
 ) -> None:
     """The volumes that would be let go early if only their snapshots' class were trusted."""
     for volume in filter(None, (save.backing_volume for save in saves)):
-        if not any(map(is_trusted, volume.classes_trusted_then)):
+        if trusted.isdisjoint(volume.classes_trusted_then):
             labels = namespace, volume.claim, volume.name, volume.snapshot_class
             metrics.unproven.labels(*labels).set(volume.size_bytes)

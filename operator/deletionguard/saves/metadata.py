@@ -39,7 +39,7 @@ def marks(record: Record, copy: SavedVolume | SavedSnapshot) -> Obj:
 def unmarked(*, keep_label: bool = False) -> Obj:
     """For a merge patch."""
     labels = {} if keep_label else {names.RECORD_LABEL: None}
-    return {"labels": labels, "annotations": {names.SAVED_ANNOTATION: None}}
+    return {"labels": labels, "annotations": {names.SAVED_ANNOTATION: None, names.TOUCHED: None}}
 
 
 def is_marked(obj: Obj, wanted: Obj) -> bool:

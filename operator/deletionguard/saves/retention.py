@@ -1,159 +1,275 @@
-"""The retention controller: keeps what a record has saved, repairs disturbances, and lets go at expiry.
+"""The plans that keep what a record has saved, repair disturbances, and erase it when its time is up.
 
-Its steps are independent, so one that fails holds up no other.
+They are independent, so one that is refused holds up no other. For a settled record each ends at once.
+Whatever erases anything has asked `erasure` first.
 """
 
-from collections.abc import Awaitable
-from datetime import datetime
+from datetime import timedelta
+from functools import partial
 
 from deletionguard.api import names
-from deletionguard.api.record import SavedSnapshot, SavedVolume
-from deletionguard.cache import messages
-from deletionguard.cache.record_update import RecordUpdate
-from deletionguard.cache.times import after, earliest
-from deletionguard.cache.watched import WatchedObject
-from deletionguard.databases import members as databases_members
-from deletionguard.kube.client import ApiError
-from deletionguard.restores import restore_snapshot
-from deletionguard.saves import catalog, evidence, letting_go, manifests, snapshots, volumes
+from deletionguard.api.record import Record, SavedSnapshot, SavedVolume
+from deletionguard.api.resources import CLAIM, SNAPSHOT, SNAPSHOT_CONTENT, VOLUME
+from deletionguard.cache import lifecycle
+from deletionguard.cache.objects import RECLAIM_POLICY, ApiObject, PersistentVolume
+from deletionguard.cache.outcomes import Outcome
+from deletionguard.cache.times import after
+from deletionguard.saves import custody, evidence, manifests, metadata, snapshots, volumes
 from deletionguard.saves.custody import BindingState
-from deletionguard.saves.erasure import objection_to_erasing
-from deletionguard.saves.expiry import fix_expiries, is_due, next_expiry
-from deletionguard.saves.volumes import Sighting
-from deletionguard.secrets import saved_secrets
+from deletionguard.saves.erasure import Objection, objection_to_erasing
+from deletionguard.saves.expiry import is_due
+from deletionguard.saves.observe import Observation, Plan
+from deletionguard.saves.steps import (
+    DONE,
+    Create,
+    Delete,
+    Note,
+    Patch,
+    Revise,
+    Step,
+    look_again,
+    snapshot_after,
+    volume_after,
+)
 
-_RETRY_SECONDS = 3
 _RECHECK_SECONDS = 30
+_VAULT_CLAIM_GOES_IN = timedelta(seconds=10)
 
 
-async def take_over(update: RecordUpdate) -> None:
-    """Stores the release and the expiries. Only after this may the finalizer go."""
-    record, keep_for = update.record, update.cluster.settings.keep()
-    stored = update.cluster.state.records_by_name.get(record.name)
-    _note_cluster(update)
-    fix_expiries(record, update.now, keep_for, keep_for)
-    if record.status.volume and record.status.volume.state == "Moving":
-        await volumes.secure(
-            update, record.status.volume
-        )  # What has begun is finished, whatever the guard says.
-    if stored is None or not stored.is_released:
-        record.status.message = messages.what_remains(record)
-    await update.save()
+def plans_for(record: Record) -> list[Plan]:
+    """The snapshots come first, since whether the volume may go depends on them."""
+    of_snapshots = [partial(keep_snapshot, index=index) for index in range(len(record.status.snapshots))]
+    return [*of_snapshots, keep_volume, manifests.erase_if_due]
 
 
-def _note_cluster(update: RecordUpdate) -> None:
-    """A backup tool may have brought the record itself from another cluster."""
-    status, here = update.record.status, update.cluster.state.cluster_id
-    if status.imported or here is None:
-        return
-    status.cluster = status.cluster or here
-    if status.cluster != here:
-        status.imported = True
+def remove_vault_claim(seen: Observation) -> Step | Outcome:
+    """Some drivers refuse this while the snapshot exists. Nothing depends on it."""
+    claim = seen.vault_claim
+    if claim and not claim.is_terminating and seen.record.is_released:
+        return Delete(CLAIM, claim)
+    return DONE
 
 
-async def reconcile(update: RecordUpdate) -> datetime | None:
-    record, status = update.record, update.record.status
-    due: list[datetime | None] = []
-    failures: list[str] = []
-
-    async def step(work: Awaitable[datetime | None]) -> None:
-        try:
-            due.append(await work)
-        except ApiError as error:
-            due.append(after(update.now, 0.05 if error.is_conflict else _RETRY_SECONDS))
-            if not error.is_conflict and not error.is_passing:
-                failures.append(f" This was refused, and is tried again: {messages.one_line(error.message)}")
-
-    databases_members.dismiss_if_replaced(update.cluster.state, record, update.now)
-    if status.volume and record.is_released:
-        await step(_drop_vault_claim(update))
-        await step(_keep_volume(update, status.volume))
-    for snapshot in status.snapshots:
-        await step(_keep_snapshot(update, snapshot))
-    if status.manifest and is_due(record, status.expires_at, update.now):
-        await step(manifests.erase(update))
-    await step(saved_secrets.erase_if_due(update))
-
-    if record.is_released:
-        status.message = messages.what_remains(record) + "".join(failures[:1])
-    elif status.phase in ("Expired", "Warned"):
-        status.expires_at = status.expires_at or update.now + update.cluster.settings.keep()
-    return earliest(*due, next_expiry(record, update.now))
+# The volume.
 
 
-async def delete_record_if_spent(update: RecordUpdate, obj: WatchedObject | None) -> None:
-    record, expires_at = update.record, update.record.status.expires_at
-    is_still_going = obj is not None and obj.deleted_at is not None
-    has_leftovers = record.status.manifest or record.status.secrets or _has_vault_claim(update)
-    if expires_at and expires_at <= update.now and not (record.holds_data or has_leftovers or is_still_going):
-        await _mark_older_saves(update)
-        await update.cluster.records.delete(record)
-
-
-async def _mark_older_saves(update: RecordUpdate) -> None:
-    """Once this record has gone, nothing else shows that they are not the newest."""
-    cluster, record = update.cluster, update.record
-    for name in sorted(record.claim_names):
-        for save in catalog.saves_in(cluster.state.records_of_claim(record.spec.target.home, name)):
-            if save.name != name or not catalog.outdates(record, save):
-                continue
-            if older := cluster.records.editable(save.record.spec.target.uid):
-                older.status.outdated = sorted({*(older.status.outdated or ()), name})
-                await cluster.records.save(older)
-
-
-def _has_vault_claim(update: RecordUpdate) -> bool:
-    return update.cluster.state.graph.claim(names.VAULT, update.record.name) is not None
-
-
-async def _drop_vault_claim(update: RecordUpdate) -> datetime | None:
-    await volumes.drop_vault_claim(update)
-    return after(update.now, _RECHECK_SECONDS) if _has_vault_claim(update) else None
-
-
-async def _keep_volume(update: RecordUpdate, saved: SavedVolume) -> datetime | None:
-    is_being_restored = any(
-        restore.active and not restore.snapshot for restore in update.record.status.restores
-    )
-    if is_being_restored or saved.state in ("Returned", "Gone"):
-        return None
-    if saved.state != "Reclaiming":
-        await _act_on_volume(update, saved, await volumes.look(update, saved))
+def keep_volume(seen: Observation) -> Step | Outcome:
+    record, saved = seen.record, seen.record.status.volume
+    if saved is None or not record.is_released or saved.state in ("Returned", "Gone"):
+        return DONE
+    if custody.is_being_restored(record):
+        return DONE
     if saved.state == "Reclaiming":
-        return await letting_go.confirm_end(update, saved)
-    is_waiting = saved.state == "Releasing" or (saved.available and (saved.kept_because or saved.returned_to))
-    return after(update.now, _RECHECK_SECONDS) if is_waiting else None
+        return _see_it_go(seen)
+    if step := volumes.check(seen) or _act_on_volume(seen):
+        return step
+    is_waiting = saved.state == "Releasing" or saved.kept_because or saved.returned_to
+    return look_again(after(seen.now, _RECHECK_SECONDS)) if is_waiting else DONE
 
 
-async def _act_on_volume(update: RecordUpdate, saved: SavedVolume, sighting: Sighting) -> None:
-    if letting_go.has_been_handed_over(update, saved, sighting):
-        letting_go.note_handed_over(update.record, saved, sighting.volume)
-    elif sighting.where is BindingState.BOUND:
-        await letting_go.hand_over(update, saved, sighting)
-        if saved.state == "Returned":
-            claim = sighting.claim
-            update.note("VolumeTaken", f"Claim {claim.namespace}/{claim.name} has bound volume {saved.name}")
-    elif sighting.where is BindingState.LEFT_BY_CLAIM or not is_due(
-        update.record, saved.expires_at, update.now
-    ):
-        await volumes.park(update, saved, sighting)
-    else:
-        await letting_go.let_go_if_allowed(update, saved, sighting)
-        is_held_back = saved.state == "Releasing" and (saved.kept_because or sighting.volume.is_terminating)
-        if saved.available or is_held_back:
-            await volumes.park(update, saved, sighting)
+def _act_on_volume(seen: Observation) -> Step | Outcome | None:
+    saved, claim = seen.saved, seen.holder
+    if seen.binding is BindingState.HANDED_OVER:
+        return volumes.note_handed_over(seen)
+    if seen.binding is BindingState.BOUND:
+        message = f"Claim {claim.namespace}/{claim.name} has bound volume {saved.name}"
+        return volumes.hand_over(seen, Note("VolumeTaken", message))
+    if seen.binding is BindingState.LEFT_BY_CLAIM or not is_due(seen.record, saved.expires_at, seen.now):
+        return _await_vault_claim(seen) or volumes.repair(seen)
+    if objection := objection_to_erasing(evidence.about_volume(seen)):
+        return _keep_longer(seen, objection)
+    return _reclaim(seen)
 
 
-async def _keep_snapshot(update: RecordUpdate, snapshot: SavedSnapshot) -> datetime | None:
-    record = update.record
-    if snapshot.state == "Erasing" or (snapshot.state == "Taking" and record.is_released):
-        return await snapshots.erase(update, snapshot)  # A failed attempt, or an erasure that has begun.
-    if snapshot.state != "Ready":
+def _await_vault_claim(seen: Observation) -> Outcome | None:
+    """Pointing its volume elsewhere before it has gone would leave a ClaimMisbound warning."""
+    deleted_at, volume = seen.vault_claim.deleted_at, seen.volume
+    is_safe = volume.claim_uid == seen.vault_claim.uid and volume.reclaim_policy == "Retain"
+    if deleted_at and is_safe and seen.now < deleted_at + _VAULT_CLAIM_GOES_IN:
+        return look_again(deleted_at + _VAULT_CLAIM_GOES_IN)
+    return None
+
+
+def _keep_longer(seen: Observation, objection: Objection) -> Step | Outcome | None:
+    saved = seen.saved
+    note = Note("VolumeKept", f"Volume {saved.name} is not erased, because {objection.why}")
+    if objection.lasting and seen.record.status.purged:  # A purge must end.
+        given_up = volume_after(saved, lifecycle.GIVE_BACK, kept_because=objection.why)
+        ending = Revise(given_up, note=note if saved.kept_because != objection.why else None)
+        if seen.binding is BindingState.ABSENT:
+            return seen.confirm(seen.volume_address) or ending
+        return volumes.unmark(seen, "Retain", ending)
+    # The repair comes first. A restore that is told that the volume is kept no longer waits for its erasure.
+    if step := _await_vault_claim(seen) or volumes.repair(seen):
+        return step
+    if saved.kept_because != objection.why:
+        return Revise(saved.model_copy(update={"kept_because": objection.why}), note=note)
+    return None
+
+
+def _reclaim(seen: Observation) -> Step | Outcome | None:
+    """Gives the volume its own policy back, under which a provisioner erases it.
+
+    `Releasing` is stored first. After that it is never offered to a restore again: the write may have gone
+    through before a crash, and the disk may be gone.
+    """
+    saved, volume = seen.saved, seen.volume
+    old_claim = custody.old_claim_ref(seen.record, saved)
+    is_absent = seen.binding is BindingState.ABSENT
+    if is_absent and _gets_erased(saved):
+        return volumes.make_again(seen, old_claim)  # Or its disk would leak.
+    if saved.state == "Releasing" and volume.is_terminating and not is_absent:
+        return volumes.repair(seen)  # No provisioner reclaims this one. It goes, and is made again.
+    if step := seen.confirm(seen.volume_address) if is_absent else evidence.confirm_about_volume(seen):
+        return step
+    if saved.available:
+        return Revise(volume_after(saved, lifecycle.START_RECLAIM, kept_because=None), store=True)
+    reclaimed = Revise(volume_after(saved, lifecycle.RECLAIM, kept_because=None))
+    if is_absent:
+        return reclaimed
+    if seen.binding is BindingState.RESERVED:
+        message = f"Someone has reserved volume {saved.name} for another claim, so it is not erased"
+        return volumes.give_back(seen, saved.reclaim_policy, Note("VolumeTaken", message))
+    finalizers = [name for name in volume.finalizers if not names.is_ours(name)]
+    meta = {**metadata.unmarked(keep_label=_gets_erased(saved)), "finalizers": finalizers}
+    spec = {RECLAIM_POLICY: saved.reclaim_policy, "claimRef": old_claim.as_patch()}
+    return Patch(VOLUME, volume, {"metadata": meta, "spec": spec}, then=reclaimed)
+
+
+def _see_it_go(seen: Observation) -> Step | Outcome:
+    """Follows a volume that has its own policy back."""
+    saved, volume = seen.saved, seen.volume
+    gone = volume_after(saved, lifecycle.FORGET)
+    if not _gets_erased(saved):
+        policy = saved.reclaim_policy
+        message = f"Volume {saved.name} is back under its own policy, {policy}, and nothing erases it"
+        return Revise(gone, note=Note("VolumeReleased", message))
+    is_there = volume and custody.is_same_disk(saved, volume)
+    if is_there and custody.is_on_its_way_out(saved, volume):
+        if volume.record_name is None:  # The label tells us at once when it has gone.
+            return _label(volume, seen.record.name)
+        return look_again(after(seen.now, _RECHECK_SECONDS))
+    if read := seen.confirm(seen.volume_address):
+        return read
+    if not is_there:
+        return Revise(gone, note=Note("VolumeErased", f"Volume {saved.name} is gone"))
+    if volume.record_name == seen.record.name:
+        return _label(volume, None)
+    gone.kept_because = "someone changed it, or created it again, after it was reclaimed"
+    return Revise(
+        gone, note=Note("VolumeKept", f"Volume {saved.name} is still there, because {gone.kept_because}")
+    )
+
+
+def _label(volume: PersistentVolume, record: str | None) -> Patch:
+    return Patch(VOLUME, volume, {"metadata": {"labels": {names.RECORD_LABEL: record}}})
+
+
+def _gets_erased(saved: SavedVolume) -> bool:
+    return saved.reclaim_policy == "Delete" and PersistentVolume(saved.manifest or {}).has_provisioner
+
+
+# A snapshot.
+
+
+def keep_snapshot(seen: Observation, index: int) -> Step | Outcome:
+    saved = seen.record.status.snapshots[index]
+    if saved.state == "Erasing" or (saved.state == "Taking" and seen.record.is_released):
+        return _erase(seen, saved)  # An erasure that has begun, or a failed attempt.
+    if saved.state != "Ready":
+        return _notice_stray(seen, saved) or DONE
+    if step := _keep_content(seen, saved):
+        return step
+    found = evidence.about_snapshot(seen, saved)
+    if not objection_to_erasing(found):
+        return _start_erasing(seen, saved)
+    is_the_last_copy = not found.other_copy_lasts and not is_due(seen.record, found.save_expires_at, seen.now)
+    if is_the_last_copy and is_due(seen.record, saved.expires_at, seen.now):
+        return Revise(snapshot=saved.model_copy(update={"expires_at": found.save_expires_at}))
+    return DONE
+
+
+def _notice_stray(seen: Observation, saved: SavedSnapshot) -> Step | None:
+    """A Job that was slow to start may make a snapshot which its gate has long given up."""
+    if saved.state != "Gone" or saved.saved_at or not _own_snapshot(seen, saved):
         return None
-    if objection_to_erasing(evidence.about_snapshot(update, snapshot)):
-        await snapshots.keep(update, snapshot)
-        return None
-    for restore in record.status.restores:
-        if restore.as_snapshot and restore.snapshot == snapshot.name:
-            await restore_snapshot.drop_source(update, restore)
-    return await snapshots.erase(update, snapshot)
+    stray = snapshot_after(saved, lifecycle.ERASE_STRAY, content=None)
+    return seen.confirm(snapshots.address(saved)) or Revise(snapshot=stray)
+
+
+def _own_snapshot(seen: Observation, saved: SavedSnapshot) -> ApiObject:
+    snapshot = seen.get(snapshots.address(saved))
+    return snapshot if snapshot and snapshots.is_ours(seen.record, saved, snapshot) else ApiObject({})
+
+
+def _keep_content(seen: Observation, saved: SavedSnapshot) -> Step | None:
+    """Keeps the snapshot's content on Retain, and makes it again if it was deleted."""
+    content, spare_name = seen.get(snapshots.content_address(saved)), f"{saved.name}-kept"
+    if not content:
+        made = snapshots.content_for(seen, saved, saved.content or spare_name, names.VAULT, spare_name)
+        kept = snapshots.as_kept(made, metadata.marks(seen.record, saved))
+        return seen.confirm(snapshots.content_address(saved)) or Create(SNAPSHOT_CONTENT, ApiObject(kept))
+    if snapshots.handle_of(content) != saved.handle and saved.content != spare_name:
+        # Upstream has taken a new snapshot under the lost content's name.
+        return Revise(snapshot=saved.model_copy(update={"content": spare_name}))
+    if (current := snapshots.with_driver_metadata(saved, content)) != saved:
+        return Revise(snapshot=current)
+    return snapshots.retain(seen.record, saved, content)
+
+
+def _start_erasing(seen: Observation, saved: SavedSnapshot) -> Step | Outcome:
+    other = evidence.lasting_snapshot(seen, saved.claim.uid)
+    if other and (read := seen.confirm(snapshots.content_address(other))):
+        return read
+    for restore in seen.record.status.restores:
+        is_on_offer = restore.as_snapshot and restore.snapshot == saved.name
+        if is_on_offer and (step := snapshots.remove_source(seen, restore)):
+            return step
+    if not seen.get(snapshots.content_address(saved)).status:
+        return look_again(after(seen.now, 5))  # The driver erases only a content that it has looked at.
+    return Revise(snapshot=snapshot_after(saved, lifecycle.ERASE), store=True)
+
+
+def _erase(seen: Observation, saved: SavedSnapshot) -> Step | Outcome:
+    """Ends when the content has gone under the policy Delete: the driver has then deleted the snapshot."""
+    snapshot = _own_snapshot(seen, saved)
+    if step := _store_erasure(seen, saved, snapshot):
+        return step
+    contents = _contents_to_erase(seen, saved)
+    for content in contents:
+        if step := snapshots.remove_content(seen.record, content, "Delete"):
+            return step
+    if snapshot and not snapshot.is_terminating:
+        return Delete(SNAPSHOT, snapshot)
+    if snapshot or contents:
+        return look_again(after(seen.now, 10))
+    note = Note("SnapshotErased", f"Snapshot {saved.name} is gone") if saved.saved_at else None
+    gone = Revise(snapshot=snapshot_after(saved, lifecycle.CONFIRM_ERASED), note=note)
+    return seen.confirm(snapshots.address(saved), snapshots.content_address(saved)) or gone
+
+
+def _store_erasure(seen: Observation, saved: SavedSnapshot, snapshot: ApiObject) -> Step | None:
+    """Stores what is to be erased. Only its VolumeSnapshot leads to the content of a failed attempt."""
+    content = saved.content
+    if snapshot and not content:
+        if read := seen.confirm(snapshots.bound_content_address(snapshot)):
+            return read
+        content = snapshots.bound_content(seen, snapshot).name or None
+    erasing, stored = snapshot_after(saved, lifecycle.ERASE, content=content), seen.stored
+    if erasing != saved or stored is None or erasing not in stored.status.snapshots:
+        return Revise(snapshot=erasing, store=True)
+    return None
+
+
+def _contents_to_erase(seen: Observation, saved: SavedSnapshot) -> list[ApiObject]:
+    """Returns its own content, and those of earlier attempts.
+
+    A pass may have retained a content and been cut off before the record said so. If its VolumeSnapshot was
+    deleted then, another was taken under the same name.
+    """
+    found = [seen.get(snapshots.content_address(saved))]
+    for content in filter(None, map(seen.get, seen.caches.contents_of(seen.record.name))):
+        ref = content.spec["volumeSnapshotRef"]
+        if (ref["namespace"], ref["name"]) == (saved.namespace, saved.name):
+            found.append(content)
+    return list(filter(None, found))

@@ -4,9 +4,8 @@ A Job only creates its snapshots and ends, so a driver that hangs takes up no sl
 names are fixed in the record beforehand, so a Job that runs twice makes no second snapshot.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 import orjson
 
@@ -14,28 +13,30 @@ from deletionguard.api import names
 from deletionguard.api.record import SnapshotState
 from deletionguard.api.resources import JOB, Obj
 from deletionguard.cache.access import ClusterAccess
+from deletionguard.cache.objects import ApiObject
 from deletionguard.cache.settings import OperatorConfig
 from deletionguard.cache.watched import job_ending
+from deletionguard.cache.work import Task, WorkScheduler
 from deletionguard.kube.client import ApiError
 from deletionguard.kube.informer import Cache
 from deletionguard.saves import jobs
+from deletionguard.saves.observe import JobReport
+from deletionguard.saves.steps import OrderSnapshot
 
 SNAPSHOTS = "deletionguard.io/snapshots"  # record:snapshot,...
 _SETTINGS = "deletionguard.io/job-settings"
 _BATCH = 100
 _GATHER = 3.0  # After a Job has started, later claims wait at most this long for company.
 _DEADLINE = 300
-_FAILURES_REMEMBERED = 10_000
+_POD_SHOULD_START_IN = 5.0
 
 
-@dataclass(frozen=True)
-class SnapshotOrder:
-    record: str
-    namespace: str
-    name: str
-    claim: str
-    class_name: str
-    keep_jobs: str
+class _Diagnosis(NamedTuple):
+    has_failed: bool
+    trouble: str | None
+
+
+_HEALTHY = _Diagnosis(False, None)
 
 
 def snapshots_of(job: Obj) -> dict[str, str]:
@@ -46,22 +47,19 @@ def snapshots_of(job: Obj) -> dict[str, str]:
 
 
 class SnapshotJobs:
-    def __init__(
-        self, cluster: ClusterAccess, cache: Cache, snapshots: Cache, wake: Callable[[], None]
-    ) -> None:
+    def __init__(self, cluster: ClusterAccess, scheduler: WorkScheduler, cache: Cache) -> None:
         self.cache = cache  # Users' Jobs too.
-        self.snapshots = snapshots
         self.refusal: str | None = None  # Why the last Job could not be created.
         self._cluster = cluster
-        self._wake = wake
-        self._orders: dict[str, SnapshotOrder] = {}
-        self._failed: dict[str, None] = {}  # Snapshots, oldest first.
+        self._scheduler = scheduler
+        self._orders: dict[str, OrderSnapshot] = {}
+        self._diagnoses: dict[str, _Diagnosis] = {}  # By the Job's UID.
         self._last_start: datetime | None = None
 
     def _ours(self) -> list[Obj]:
         return [job for (namespace, _), job in self.cache.objects.items() if namespace == names.VAULT]
 
-    def job_for(self, snapshot: str) -> Obj | None:
+    def _job_for(self, snapshot: str) -> Obj | None:
         listing = (
             job
             for job in self._ours()
@@ -69,21 +67,47 @@ class SnapshotJobs:
         )
         return max(listing, key=lambda job: job["metadata"]["creationTimestamp"], default=None)
 
-    def is_outdated(self, job: Obj) -> bool:
-        """Whether the installation's settings for Jobs have changed since it was made."""
-        return bool(job["metadata"]["annotations"].get(_SETTINGS) != _digest(self._cluster.settings))
+    def report(self, snapshot: str) -> JobReport | None:
+        raw = self._job_for(snapshot)
+        if raw is None:
+            return None
+        job = ApiObject(raw)
+        is_outdated = job.annotations.get(_SETTINGS) != _digest(self._cluster.settings)
+        found = self._diagnoses.get(job.uid, _HEALTHY)
+        # A failed Job has ended only once it is known why, or it would be replaced without a word.
+        has_ended = found.has_failed if jobs.has_failed(raw) else job_ending(raw) is not None
+        return JobReport(job, has_ended, found.trouble, is_outdated)
 
-    def order(self, order: SnapshotOrder) -> None:
+    async def diagnose(self, job: Obj) -> None:
+        """Finds out, once for all of its snapshots, whether the Job is in trouble."""
+        uid = ApiObject(job).uid
+        if self._diagnoses.get(uid, _HEALTHY).has_failed:
+            return
+        found = _Diagnosis(jobs.has_failed(job), await self._trouble_of(job))
+        if found != self._diagnoses.get(uid, _HEALTHY):
+            present = {ApiObject(each).uid for each in self._ours()}
+            self._diagnoses = {key: old for key, old in self._diagnoses.items() if key in present}
+            self._diagnoses[uid] = found
+            for record in snapshots_of(job).values():
+                self._scheduler.revisit_record(record)
+
+    async def _trouble_of(self, job: Obj) -> str | None:
+        client, name = self._cluster.client, job["metadata"]["name"]
+        if jobs.has_failed(job):
+            is_shared = len(snapshots_of(job)) > 1  # Its last words may be of other tenants' claims.
+            why = f"see its log in {names.VAULT}" if is_shared else await jobs.diagnosis(client, job)
+            return f"Job {name} failed, and will be tried again: {why}"
+        if job_ending(job) or jobs.age(job, self._cluster.clock()) <= _POD_SHOULD_START_IN:
+            return None
+        cause = await jobs.why_no_pod(client, job)
+        return cause and f"the pod of Job {name} cannot run: {cause}"
+
+    def order(self, order: OrderSnapshot) -> None:
         self._orders[order.name] = order
-        self._wake()
+        self._scheduler.soon(Task.DISPATCH_JOBS)
 
-    def note_attempt(self, snapshot: str, *, has_failed: bool) -> bool:
-        """Returns whether any attempt at a Job for this snapshot has failed."""
-        if has_failed:
-            self._failed[snapshot] = None
-            if len(self._failed) > _FAILURES_REMEMBERED:
-                del self._failed[next(iter(self._failed))]
-        return snapshot in self._failed
+    def is_ordered(self, snapshot: str) -> bool:
+        return snapshot in self._orders
 
     def stored_state(self, record: str, snapshot: str) -> SnapshotState | None:
         stored = self._cluster.state.records_by_name.get(record)
@@ -111,9 +135,8 @@ class SnapshotJobs:
         self._last_start = self._cluster.clock()
         return 0.0
 
-    def _is_open(self, order: SnapshotOrder) -> bool:
-        is_made = self.snapshots.get(order.namespace, order.name) or self.job_for(order.name)
-        return not is_made and self.stored_state(order.record, order.name) == "Taking"
+    def _is_open(self, order: OrderSnapshot) -> bool:
+        return not self._job_for(order.name) and self.stored_state(order.record, order.name) == "Taking"
 
     def _gathering_left(self) -> float:
         if self._last_start is None or len(self._orders) >= _BATCH:
@@ -126,7 +149,7 @@ def _digest(settings: OperatorConfig) -> str:
     return names.digest(settings.image, *settings.image_pull_secrets, settings.job_pod.model_dump_json())
 
 
-def _manifest(settings: OperatorConfig, batch: list[SnapshotOrder]) -> Obj:
+def _manifest(settings: OperatorConfig, batch: list[OrderSnapshot]) -> Obj:
     wanted = [
         {
             "metadata": {

@@ -1,107 +1,103 @@
-"""Sees a snapshot become ready, keeps its content, and erases it."""
+"""The steps that saving, retention and restoring all take with a snapshot's objects.
 
-from datetime import datetime, timedelta
+The VolumeSnapshotContent on Retain is what keeps a snapshot. Its VolumeSnapshot may go.
+"""
 
 from deletionguard.api import names
-from deletionguard.api.record import SavedSnapshot
+from deletionguard.api.record import Record, Restore, SavedSnapshot
 from deletionguard.api.resources import SNAPSHOT, SNAPSHOT_CONTENT, Obj
-from deletionguard.cache import lifecycle
 from deletionguard.cache.messages import one_line
 from deletionguard.cache.objects import ApiObject
-from deletionguard.cache.record_update import RecordUpdate
-from deletionguard.cache.times import after
-from deletionguard.kube.client import ApiError, Client
-from deletionguard.saves import metadata
+from deletionguard.saves import claims, metadata
+from deletionguard.saves.observe import Observation
+from deletionguard.saves.steps import Address, Delete, Patch, Revise, Step
 
 _UPSTREAM = "snapshot.storage.kubernetes.io"
 _CONTENT_FINALIZER = f"{_UPSTREAM}/volumesnapshotcontent-bound-protection"
 _MANAGED_BY = f"{_UPSTREAM}/managed-by"
 _DELETION_SECRET = f"{_UPSTREAM}/deletion-secret-"
 _BEING_DELETED = f"{_UPSTREAM}/volumesnapshot-being-deleted"
+BOUND_TO = "boundVolumeSnapshotContentName"
 
 
-def source_claim(update: RecordUpdate, saved: SavedSnapshot) -> str:
-    return update.record.name if saved.final else saved.claim.name
+def address(saved: SavedSnapshot) -> Address:
+    return Address(SNAPSHOT, saved.namespace, saved.name)
 
 
-def is_ours(update: RecordUpdate, saved: SavedSnapshot, snapshot: Obj) -> bool:
+def content_address(saved: SavedSnapshot) -> Address:
+    return Address(SNAPSHOT_CONTENT, "", saved.content or "")
+
+
+def source_claim(record: Record, saved: SavedSnapshot) -> str:
+    return record.name if saved.final else saved.claim.name
+
+
+def is_ours(record: Record, saved: SavedSnapshot, snapshot: ApiObject) -> bool:
     """A VolumeSnapshot of our name may be of something else."""
-    return bool(snapshot["spec"]["source"].get("persistentVolumeClaimName") == source_claim(update, saved))
+    return bool(snapshot.spec["source"].get("persistentVolumeClaimName") == source_claim(record, saved))
 
 
-def is_ready(snapshot_or_content: Obj) -> bool:
+def is_ready(snapshot_or_content: ApiObject) -> bool:
     """An absent field is not ready."""
-    obj = ApiObject(snapshot_or_content)
-    return obj.status.get("readyToUse") is True and not obj.is_terminating
+    return snapshot_or_content.status.get("readyToUse") is True and not snapshot_or_content.is_terminating
 
 
-def error_of(snapshot: Obj) -> str:
-    return one_line((ApiObject(snapshot).status.get("error") or {}).get("message", ""))
+def is_intact(seen: Observation, saved: SavedSnapshot) -> bool:
+    content = seen.get(content_address(saved))
+    is_kept = is_ready(content) and content.spec["deletionPolicy"] == "Retain"
+    return is_kept and handle_of(content) == saved.handle
 
 
-async def _content_of(update: RecordUpdate, snapshot: Obj) -> Obj | None:
+def error_of(snapshot: ApiObject) -> str:
+    return one_line((snapshot.status.get("error") or {}).get("message", ""))
+
+
+def handle_of(content: ApiObject) -> str | None:
+    handle: str | None = content.status.get("snapshotHandle")
+    return handle or content.spec["source"].get("snapshotHandle")
+
+
+def bound_content_address(snapshot: ApiObject) -> Address:
+    return Address(SNAPSHOT_CONTENT, "", snapshot.status.get(BOUND_TO) or f"snapcontent-{snapshot.uid}")
+
+
+def bound_content(seen: Observation, snapshot: ApiObject) -> ApiObject:
     """A tenant can write a snapshot's spec, so the content must name the snapshot in return."""
-    uid = snapshot["metadata"]["uid"]
-    name = ApiObject(snapshot).status.get("boundVolumeSnapshotContentName") or f"snapcontent-{uid}"
-    content = await update.client.get(SNAPSHOT_CONTENT, None, name)
-    return content if content and content["spec"]["volumeSnapshotRef"].get("uid") == uid else None
+    content = seen.get(bound_content_address(snapshot))
+    return (
+        content if content and content.spec["volumeSnapshotRef"].get("uid") == snapshot.uid else ApiObject({})
+    )
 
 
-async def retain_if_ready(
-    update: RecordUpdate, saved: SavedSnapshot, snapshot: Obj, keep_for: timedelta
-) -> bool:
-    """If someone has deleted its content, the attempt is given up, and the gate makes another."""
-    if not ApiObject(snapshot).status.get("boundVolumeSnapshotContentName"):
-        return False
-    content = await _content_of(update, snapshot)
-    if not content or ApiObject(content).is_terminating:
-        lifecycle.move_snapshot(saved, lifecycle.ERASE)
-        update.note(
-            "SnapshotAbandoned", f"The content of snapshot {saved.name} was deleted; another is taken"
-        )
-        return False
-    if not is_ready(snapshot) or not is_ready(content) or not content["status"].get("snapshotHandle"):
-        return False
-    ready = saved.model_copy()
-    lifecycle.move_snapshot(ready, lifecycle.RETAIN)
-    ready.content = content["metadata"]["name"]
-    ready.driver = content["spec"]["driver"]
-    ready.handle = content["status"]["snapshotHandle"]
-    ready.size_bytes = content["status"].get("restoreSize") or 0
-    ready.saved_at = update.now
-    ready.expires_at = update.now + keep_for
-    await _retain(update, ready, content)  # Only after this write does the record call it ready.
-    entries = update.record.status.snapshots
-    entries[entries.index(saved)] = ready
-    update.note("SnapshotReady", f"Snapshot {saved.name} of claim {saved.claim.name} is ready and retained")
-    return True
-
-
-async def _retain(update: RecordUpdate, saved: SavedSnapshot, content: Obj) -> None:
-    _remember_driver_metadata(saved, content)
-    marks = metadata.marks(update.record, saved)
-    if content["spec"]["deletionPolicy"] != "Retain" or not metadata.is_marked(content, marks):
-        await update.client.change(
-            SNAPSHOT_CONTENT, content, {"metadata": marks, "spec": {"deletionPolicy": "Retain"}}
-        )
-
-
-def _remember_driver_metadata(saved: SavedSnapshot, raw: Obj) -> None:
-    content = ApiObject(raw)
+def with_driver_metadata(saved: SavedSnapshot, content: ApiObject) -> SavedSnapshot:
+    """Adds what the driver needs on a content that is made again."""
     labels = {key: value for key, value in content.labels.items() if key == _MANAGED_BY}
     annotations = {
         key: value for key, value in content.annotations.items() if key.startswith(_DELETION_SECRET)
     }
-    saved.content_labels = labels or saved.content_labels
-    saved.content_annotations = annotations or saved.content_annotations
+    return saved.model_copy(
+        update={
+            "content_labels": labels or saved.content_labels,
+            "content_annotations": annotations or saved.content_annotations,
+        }
+    )
 
 
-def content_for(update: RecordUpdate, saved: SavedSnapshot, name: str, namespace: str, snapshot: str) -> Obj:
-    """A pre-provisioned content: another name for the same stored snapshot."""
+def retain(
+    record: Record, saved: SavedSnapshot, content: ApiObject, then: Revise | None = None
+) -> Step | None:
+    """Puts the content on Retain under our marks."""
+    marks = metadata.marks(record, saved)
+    if content.spec["deletionPolicy"] == "Retain" and metadata.is_marked(content.raw, marks):
+        return then
+    changes = {"metadata": marks, "spec": {"deletionPolicy": "Retain"}}
+    return Patch(SNAPSHOT_CONTENT, content, changes, then=then)
+
+
+def content_for(seen: Observation, saved: SavedSnapshot, name: str, namespace: str, snapshot: str) -> Obj:
+    """Returns a pre-provisioned content: another name for the same stored snapshot."""
     content = bare_content(saved, name, namespace, snapshot)
-    if update.cluster.view.snapshot_class(
-        saved.class_name
-    ):  # It may name a Secret. A missing one is an error.
+    if seen.snapshot_class(saved.class_name):  # It may name a Secret. A missing class is an error.
         content["spec"]["volumeSnapshotClassName"] = saved.class_name
     return content
 
@@ -130,95 +126,36 @@ def as_kept(content: Obj, marks: Obj) -> Obj:
     return {**content, "metadata": {**meta, **marked, "finalizers": [_CONTENT_FINALIZER]}}
 
 
-async def keep(update: RecordUpdate, saved: SavedSnapshot) -> Obj:
-    """The snapshot's content, on Retain. It is made again if it was deleted."""
-    assert saved.content
-    content = await update.client.get(SNAPSHOT_CONTENT, None, saved.content)
-    if content and handle_of(content) != saved.handle:  # Upstream took a new one under the lost one's name.
-        saved.content = f"{saved.name}-kept"
-        content = await update.client.get(SNAPSHOT_CONTENT, None, saved.content)
-    if content is None:
-        made = content_for(update, saved, saved.content, names.VAULT, f"{saved.name}-kept")
-        content = await update.client.create(
-            SNAPSHOT_CONTENT, as_kept(made, metadata.marks(update.record, saved))
-        )
-    await _retain(update, saved, content)
-    return content
+def remove_content(record: Record, content: ApiObject, policy: str) -> Step | None:
+    """Deletes a content, and under the policy Delete its stored snapshot.
 
-
-def handle_of(content: Obj) -> str | None:
-    handle: str | None = ApiObject(content).status.get("snapshotHandle")
-    return handle or content["spec"]["source"].get("snapshotHandle")
-
-
-async def erase(update: RecordUpdate, saved: SavedSnapshot) -> datetime | None:
-    """Done when the content has gone under policy Delete: the driver has then deleted the snapshot."""
-    if saved.state == "Ready" and not (await keep(update, saved)).get("status"):
-        return after(update.now, 5)  # The driver erases only a content that it has looked at.
-    snapshot = await _own_snapshot(update, saved)
-    if snapshot and not saved.content and (content := await _content_of(update, snapshot)):
-        saved.content = content["metadata"]["name"]
-    lifecycle.move_snapshot(saved, lifecycle.ERASE)
-    await update.save()
-    content = await update.client.get(SNAPSHOT_CONTENT, None, saved.content) if saved.content else None
-    if content:
-        await remove_content(update, content, "Delete")
-    if snapshot and not ApiObject(snapshot).is_terminating:
-        await update.client.delete(SNAPSHOT, saved.namespace, saved.name, uid=snapshot["metadata"]["uid"])
-    if content or snapshot or await _erase_earlier_attempts(update, saved):
-        return after(update.now, 10)
-    lifecycle.move_snapshot(saved, lifecycle.CONFIRM_ERASED)
-    if saved.saved_at:
-        update.note("SnapshotErased", f"Snapshot {saved.name} is gone")
-    return None
-
-
-async def _erase_earlier_attempts(update: RecordUpdate, saved: SavedSnapshot) -> bool:
-    """Whether there are any.
-
-    A pass may have retained a content and been cut off before the record said so. If its VolumeSnapshot was
-    deleted then, another was taken under the same name.
+    Without the annotation, a content whose snapshot has gone stays on its finalizer for ever.
     """
-    found = False
-    for content in await contents_of(update.client, update.record.name):
-        ref = content["spec"]["volumeSnapshotRef"]
-        if (ref["namespace"], ref["name"]) == (saved.namespace, saved.name):
-            await remove_content(update, content, "Delete")
-            found = True
-    return found
+    if not content:
+        return None
+    if content.spec["deletionPolicy"] == policy and _BEING_DELETED in content.annotations:
+        return None if content.is_terminating else Delete(SNAPSHOT_CONTENT, content)
+    meta: Obj = {
+        "labels": {names.RECORD_LABEL: record.name},
+        "annotations": {_BEING_DELETED: "yes", names.SAVED_ANNOTATION: None},
+    }
+    if policy == "Delete" and _CONTENT_FINALIZER not in content.finalizers and not content.is_terminating:
+        meta["finalizers"] = [*content.finalizers, _CONTENT_FINALIZER]  # A copied one lacks it.
+    return Patch(SNAPSHOT_CONTENT, content, {"metadata": meta, "spec": {"deletionPolicy": policy}})
 
 
-async def contents_of(client: Client, record: str) -> list[Obj]:
-    """Those with the record's label. A cluster without the snapshot CRDs has none."""
-    try:
-        return await client.list(SNAPSHOT_CONTENT, labels=f"{names.RECORD_LABEL}={record}")
-    except ApiError as error:
-        if error.status != 404:
-            raise
-        return []
+def source_addresses(record: Record, restore: Restore) -> tuple[Address, Address]:
+    """Returns where a restore puts the VolumeSnapshot that it offers, and its content."""
+    content = claims.restore_source(record, restore)
+    snapshot = Address(SNAPSHOT, restore.namespace, restore.name if restore.as_snapshot else content)
+    return snapshot, Address(SNAPSHOT_CONTENT, "", content)
 
 
-async def _own_snapshot(update: RecordUpdate, saved: SavedSnapshot) -> Obj | None:
-    snapshot = await update.client.get(SNAPSHOT, saved.namespace, saved.name)
-    return snapshot if snapshot and is_ours(update, saved, snapshot) else None
-
-
-async def remove_content(update: RecordUpdate, raw: Obj, policy: str) -> None:
-    """Without the annotation, a content whose snapshot has gone stays on its finalizer for ever."""
-    content = ApiObject(raw)
-    if content.spec["deletionPolicy"] != policy or _BEING_DELETED not in content.annotations:
-        changes: Obj = {
-            "metadata": {
-                "labels": {names.RECORD_LABEL: update.record.name},
-                "annotations": {_BEING_DELETED: "yes", names.SAVED_ANNOTATION: None},
-            },
-            "spec": {"deletionPolicy": policy},
-        }
-        if policy == "Delete" and _CONTENT_FINALIZER not in content.finalizers and not content.is_terminating:
-            changes["metadata"]["finalizers"] = [
-                *content.finalizers,
-                _CONTENT_FINALIZER,
-            ]  # As on a copied one.
-        await update.client.change(SNAPSHOT_CONTENT, raw, changes)
-    if not content.is_terminating:
-        await update.client.delete(SNAPSHOT_CONTENT, None, content.name, uid=content.uid)
+def remove_source(seen: Observation, restore: Restore) -> Step | None:
+    """Removes those two objects under Retain, so that the stored snapshot stays."""
+    snapshot_at, content_at = source_addresses(seen.record, restore)
+    snapshot = seen.get(snapshot_at)
+    is_its_own = snapshot and snapshot.spec["source"].get("volumeSnapshotContentName") == content_at.name
+    if is_its_own and not snapshot.is_terminating:
+        return Delete(SNAPSHOT, snapshot)
+    return remove_content(seen.record, seen.get(content_at), "Retain")

@@ -8,13 +8,15 @@ from deletionguard.api.base import Person
 from deletionguard.api.record import Restore
 from deletionguard.api.resources import CLAIM, SECRET
 from deletionguard.cache.access import ClusterAccess
-from deletionguard.cache.messages import command, some
+from deletionguard.cache.messages import some
+from deletionguard.cache.outcomes import Outcome, failed
 from deletionguard.cache.record_update import RecordUpdate
+from deletionguard.cache.times import after
 from deletionguard.cache.watched import WatchedObject
 from deletionguard.guards.coverage import Hold
 from deletionguard.kube.client import ApiError
 from deletionguard.restores.coming_back import RECREATE
-from deletionguard.restores.restoring import NotYet
+from deletionguard.restores.restore import not_yet
 from deletionguard.saves.catalog import Save, inherits
 from deletionguard.secrets import copies, needs
 from deletionguard.secrets.index import KeptSecret, SecretIndex
@@ -25,26 +27,19 @@ from deletionguard.secrets.values import Secret, Successor, judge_successor
 _SYNC_MAKES_IT_IN = timedelta(seconds=3)
 
 
-async def save(update: RecordUpdate, obj: WatchedObject, holds: Sequence[Hold]) -> str | None:
-    """The last look at the Secrets. Returns why the claim may not be released yet, if it may not."""
+async def save(update: RecordUpdate, obj: WatchedObject, holds: Sequence[Hold]) -> Outcome | None:
+    """Takes the last look at a claim's Secrets, and returns why it may not go yet, if it may not."""
     if not obj.is_a(CLAIM):
         return None
-    index, status = update.cluster.state.index(SecretIndex), update.record.status
-    why = await _update_copies(update, obj, holds) if needs.keeping(holds) else None
-    status.secrets = sorted(index.of_claim(obj.uid)) or None
-    if why is None or status.override:
-        return None
-    override = command("override", obj.ref, "--reason", "...")
-    return f"Its Secrets are not copied to the vault yet: {why}. To delete without them: {override}"
-
-
-async def _update_copies(update: RecordUpdate, claim: WatchedObject, holds: Sequence[Hold]) -> str | None:
-    if why := update.cluster.state.index(SecretIndex).why_blind:
-        return why
+    index = update.cluster.state.index(SecretIndex)
     try:
-        await SecretMirror(update.cluster, claim, holds, update.now).update(trust_watch=False)
-    except ApiError as error:
-        return error.message
+        if needs.keeping(holds) and index.why_blind:
+            message = f"its Secrets are not copied to the vault yet: {index.why_blind}"
+            return failed("Refused", message, after(update.now, 1))
+        if needs.keeping(holds):
+            await SecretMirror(update.cluster, obj, holds, update.now).update(trust_watch=False)
+    finally:
+        update.record.status.secrets = sorted(index.of_claim(obj.uid)) or None
     return None
 
 
@@ -69,7 +64,7 @@ async def may_copy(cluster: ClusterAccess, author: Person, save: Save, restore: 
     return any(may_read) and await cluster.client.can("create", SECRET, restore.namespace, subject=subject)
 
 
-async def put_back(update: RecordUpdate, restore: Restore) -> NotYet | None:
+async def put_back(update: RecordUpdate, restore: Restore) -> Outcome | None:
     """Once for each restore, before the claim gets its data, so that no pod starts on wrong values."""
     if restore.secrets or restore.as_snapshot:
         return None
@@ -101,13 +96,13 @@ def _why_withheld(update: RecordUpdate, restore: Restore) -> str | None:
     )
 
 
-async def _await_sync(update: RecordUpdate, restore: Restore, kept: dict[str, KeptSecret]) -> NotYet | None:
+async def _await_sync(update: RecordUpdate, restore: Restore, kept: dict[str, KeptSecret]) -> Outcome | None:
     until = restore.at + _SYNC_MAKES_IT_IN
     if restore.id != RECREATE or update.now >= until:
         return None
     for name, copy in kept.items():
         if not copy.origin.owners and not await copies.read_live(update.cluster, restore.namespace, name):
-            return NotYet(f"waiting for Secret {name}", min(until, update.now + timedelta(seconds=0.25)))
+            return not_yet(f"waiting for Secret {name}", min(until, update.now + timedelta(seconds=0.25)))
     return None
 
 
