@@ -3,6 +3,10 @@
 `repository` compares `plan --base` on 200 applications with rendering them once by the same tools.
 A number gives each side that many manifests, as a chart renders them. Either way some applications are
 removed, and a run counts only if it reports exactly those losses.
+
+python benchmarks/plan.py history CLONE [LAST [COUNT]] plans each of the COUNT commits up to LAST against its
+parent, and prints each failure and the counts. It checks the commits out, so give it a clone of its own.
+python benchmarks/plan.py bump CLONE COMMIT gives the CPU time for that commit, and for a full render.
 """
 
 import json
@@ -14,9 +18,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from typer.testing import CliRunner
+
+from deletionguard.cli.main import app
 from deletionguard.sandbox import binaries
 
 PER_APPLICATION = 5
@@ -196,9 +204,9 @@ def write_repository(folder: Path) -> list[list[str]]:
     for name, contents in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(contents)
-    git = ["git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.com"]
+    author = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@example.com"]
     for command in (["init", "--quiet"], ["add", "."], ["commit", "--quiet", "--message=all"]):
-        subprocess.run([*git, *command], cwd=folder, check=True)
+        git(str(folder), *author, *command)
     return commands
 
 
@@ -230,7 +238,8 @@ def measure_repository(folder: Path) -> None:
 
     def plan() -> None:
         command = [sys.executable, "-m", "deletionguard", "plan", "--base", "HEAD", "-o", "json"]
-        result = json.loads(subprocess.run(command, check=False, **options).stdout)
+        with tempfile.TemporaryDirectory() as options["env"]["XDG_CACHE_HOME"]:  # Nothing is cached.
+            result = json.loads(subprocess.run(command, check=False, **options).stdout)
         if result["unguarded"] != 1 or result["unchecked"] or "unseen" in result:
             sys.exit(f"expected one loss and nothing unseen, got {result}")
 
@@ -242,7 +251,47 @@ def measure_repository(folder: Path) -> None:
         print(f"plan {spread(planning)}, ratio {spread(ratios)}")
 
 
+def git(clone: str, *arguments: str) -> str:
+    return subprocess.run(["git", *arguments], cwd=clone, check=True, capture_output=True, text=True).stdout
+
+
+def ours(clone: str, *arguments: str, **environment: str) -> subprocess.CompletedProcess[str]:
+    command, env = [sys.executable, "-P", "-m", "deletionguard", *arguments], os.environ | environment
+    return subprocess.run(command, cwd=clone, env=env, check=False, capture_output=True, text=True)
+
+
+def replay_history(clone: str, last: str = "origin/HEAD", count: str = "50") -> None:
+    exits: Counter[int] = Counter()
+    log = git(clone, "log", "--first-parent", "--reverse", f"-{count}", "--format=%h %s", last)
+    for line in log.splitlines():
+        git(clone, "checkout", "--quiet", "--force", line.split()[0])
+        done = CliRunner().invoke(app, ["plan", "--base", "HEAD~1", "--path", clone], catch_exceptions=False)
+        exits[int(done.exit_code)] += 1
+        print(f"== exit {done.exit_code:d}: {line}", flush=True)
+        if done.exit_code or "deletes nothing" not in done.output:
+            print(done.output, flush=True)
+    print("Commits by exit code:", dict(sorted(exits.items())))
+
+
+def measure_bump(clone: str, commit: str) -> None:
+    git(clone, "checkout", "--quiet", "--force", commit)
+    plan, audit = ("plan", "--base", "HEAD~1"), ("audit", "-f", ".")
+    seconds: dict[str, list[float]] = {"plan, empty cache": [], "plan again": [], "full render by audit": []}
+
+    def cpu(arguments: tuple[str, ...], cache: str) -> float:
+        return timed(lambda: ours(clone, *arguments, XDG_CACHE_HOME=cache).check_returncode())[1]
+
+    for _ in range(ROUNDS):
+        with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryDirectory() as another:
+            runs = cpu(plan, cache), cpu(plan, cache), cpu(audit, another)
+        for values, value in zip(seconds.values(), runs, strict=True):
+            values.append(value)
+    print("Seconds of CPU:", "; ".join(f"{name} {spread(values)}" for name, values in seconds.items()))
+
+
 if __name__ == "__main__":
+    if on_clone := {"history": replay_history, "bump": measure_bump}.get("".join(sys.argv[1:2])):
+        sys.exit(on_clone(*sys.argv[2:]))
     for wanted in sys.argv[1:] or ["repository", "5000", "50000"]:
         with tempfile.TemporaryDirectory() as scratch:
             if wanted == "repository":

@@ -16,17 +16,6 @@ from deletionguard.manager.parts import GATES
 
 PACKAGE = Path(deletionguard.__file__).parent
 MOST_COMPLEX = 15
-# Remove each name once its function is simpler. Add none.
-STILL_TOO_COMPLEX = {
-    "audit/blind_spots.py _value_doubts",
-    "audit/blind_spots.py judge",
-    "audit/placement.py inventories",
-    "audit/protection.py effect_of",
-    "audit/render/application_sets.py _matching_paths",
-    "audit/report.py as_text",
-    "audit/weaknesses.py pre_delete_hooks",
-    "audit/weaknesses.py snapshot_classes",
-}
 
 
 @functools.cache
@@ -51,7 +40,7 @@ def test_no_function_is_too_complex():
     }
     assert max(complexity.values()) > 1
     too_complex = {name: count for (name, _), count in complexity.items() if count > MOST_COMPLEX}
-    assert {name: count for name, count in too_complex.items() if name not in STILL_TOO_COMPLEX} == {}
+    assert too_complex == {}
 
 
 def test_no_two_classes_share_a_name():

@@ -1,7 +1,9 @@
 # Save as .github/workflows/plan.yml, and put in the repository and the commit from which you take DeletionGuard.
 name: Plan
 
-on: pull_request
+on:
+  pull_request: # A label such as deletionguard-accept:3fa9c01e accepts that finding.
+    types: [opened, reopened, synchronize, labeled, unlabeled]
 
 permissions:
   contents: read

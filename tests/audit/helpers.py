@@ -95,6 +95,11 @@ def application(ns="argocd", name="shop", *, path="apps/shop", cascade=True, **s
     return with_metadata(made, finalizers=["resources-finalizer.argocd.argoproj.io"] if cascade else [])
 
 
+def argo_cd(version="3.4.1", *flags):
+    main = {"image": f"quay.io/argoproj/argocd:v{version}", "args": list(flags)}
+    return build.deployment("argocd", "argocd-applicationset-controller", container=main)
+
+
 def tracked(obj, application_name="shop"):
     meta = obj["metadata"]
     group = obj["apiVersion"].rpartition("/")[0]

@@ -1,6 +1,8 @@
 """The GitHub Action's script, with a `gh` that only writes down what it is asked."""
 
+import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -28,6 +30,7 @@ def action(tmp_path):
     def action(**changes):
         env = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "SENT": str(tmp_path / "sent"), "EXISTING": ""}
         env |= {"PYTHON": sys.executable, "BASE": "HEAD~1", "FOLDER": ".", "FETCH": "false"}
+        env |= {"FAIL_ON": "unchecked", "LABELS": "[]", "XDG_CACHE_HOME": str(tmp_path / "cache")}
         env |= {"GH_TOKEN": "writes", "PULL_REQUEST": "7", "GITHUB_REPOSITORY": "shop/ops"}
         env |= {"GITHUB_ACTION_PATH": str(ACTION), "GITHUB_STEP_SUMMARY": str(tmp_path / "summary")}
         done = subprocess.run(["bash", ACTION / "plan.sh"], cwd=git.directory, env=env | changes, check=False)
@@ -51,3 +54,12 @@ def test_a_later_run_edits_the_comment_even_if_it_has_no_answer(action):
 def test_a_forks_token_still_gives_the_summary_and_the_status(action):
     status, sent, summary = action(GH_TOKEN="reads")
     assert (status, sent, "Data would be lost" in summary) == (1, "", True)
+
+
+def test_only_the_label_that_the_comment_names_accepts_the_loss(action, tmp_path):
+    others = ["deletionguard-accept", "deletionguard-accept:00000000", f"$(touch {tmp_path}/ran)"]
+    status, sent, _ = action(LABELS=json.dumps(others))
+    [label] = re.findall("`(deletionguard-accept:[0-9a-f]{8})`", sent)
+    assert (status, (tmp_path / "ran").exists()) == (1, False)
+    status, sent, _ = action(LABELS=json.dumps([*others, label], indent=2))
+    assert (status, "Data would be lost" in sent, ", accepted)" in sent) == (0, True, True)

@@ -1,10 +1,5 @@
 """A stranger's repository cannot make `plan` fetch, run a program, or read outside it."""
 
-import functools
-import http.server
-import subprocess
-import threading
-
 import pytest
 import yaml
 
@@ -13,33 +8,13 @@ from tests.audit.repositories import (
     GitRepository,
     argo_application,
     chart_files,
-    helm_release,
     lay_out,
-    losses,
 )
 from tests.install.flux import kustomization
 from tests.support import build
 
 CLAIM = build.claim(NS)
 OUTSIDE = "the-outside"  # The name of the claim in the file that must not be read.
-
-
-@pytest.fixture
-def server(tmp_path):
-    """Serves a folder on loopback, and lists what was asked of it."""
-
-    class Handler(http.server.SimpleHTTPRequestHandler):
-        def log_request(self, *_):
-            served.requests.append(self.path)
-
-    folder = write(tmp_path / "served", {"a.yaml": yaml.safe_dump(CLAIM), "schema.json": "{}"})
-    with http.server.ThreadingHTTPServer(
-        ("127.0.0.1", 0), functools.partial(Handler, directory=folder)
-    ) as served:
-        served.folder, served.requests, served.url = folder, [], f"http://127.0.0.1:{served.server_port}"
-        threading.Thread(target=served.serve_forever, args=[0.01], daemon=True).start()
-        yield served
-        served.shutdown()
 
 
 def kustomized(**fields):
@@ -72,6 +47,7 @@ def reaching(place):
 
 @pytest.mark.parametrize("way", reaching(""))
 def test_nothing_is_fetched(way, server, tmp_path):
+    write(server.folder, {"a.yaml": yaml.safe_dump(CLAIM)})
     report = as_json("audit", "-f", lay_out(tmp_path / "repository", reaching(server.url)[way]))
     assert server.requests == []
     assert report["unseen"]
@@ -83,21 +59,6 @@ def test_a_values_schema_fetches_nothing(server, tmp_path):
         tmp_path / "repository", chart_files("app", {"templates/a.yaml": CLAIM, "values.schema.json": schema})
     )
     assert (found(as_json("audit", "-f", folder)), server.requests) == ([("claim", "data")], [])
-
-
-def test_a_chart_is_fetched_only_when_asked(server, tmp_path):
-    template = "{{ if not .Values.ephemeral }}\n" + yaml.safe_dump(CLAIM) + "{{ end }}\n"
-    lay_out(tmp_path / "chart", chart_files(".", {"templates/a.yaml": template}, name="forum"))
-    for command in (["package", tmp_path / "chart"], ["repo", "index", "."]):
-        subprocess.run(["helm", *command], cwd=server.folder, check=True, capture_output=True)
-    source = build.manifest(
-        "source.toolkit.fluxcd.io/v1", "HelmRepository", "apps", "charts", spec={"url": server.url}
-    )
-    git = GitRepository(tmp_path / "repository")
-    for values in ({}, {"ephemeral": True}):
-        git.put({"a.yaml": [source, helm_release(values, version="1.0.0")]})
-    assert (git.plan()["unseen"][0]["object"]["name"], server.requests) == ("forum", [])
-    assert losses(git.plan("--fetch")) == {"pvc prod/data"}
 
 
 @pytest.fixture

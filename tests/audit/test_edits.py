@@ -4,17 +4,15 @@ import pytest
 
 from tests.audit.helpers import (
     APPROVAL,
+    KEEP,
     NS,
     SYNC,
     annotated,
-    as_json,
     audit,
     database,
-    dump,
     finding,
     found,
     guard,
-    write,
 )
 from tests.audit.repositories import application_set, argo_application, helm_release, losses
 from tests.install.flux import kustomization
@@ -24,15 +22,6 @@ PASSES, LOSES, UNCHECKED = 0, 1, 2
 FORCE = {"kustomize.toolkit.fluxcd.io/force": "enabled"}
 STORED = {"persistence": {"enabled": True, "size": "20Gi", "storageClass": "ssd"}, "image": {"tag": "1"}}
 FORUM = helm_release(STORED)
-
-
-@pytest.fixture
-def plan(tmp_path):
-    def plan(old, new, *flags):
-        write(tmp_path, {"old.yaml": dump(*old), "new.yaml": dump(*new)})
-        return as_json("plan", tmp_path / "old.yaml", tmp_path / "new.yaml", *flags)
-
-    return plan
 
 
 def forum(**persistence):
@@ -59,6 +48,19 @@ def search(*names):
 
 def remote(**helm):
     return argo_application("forum", None, NS, chart="forum", targetRevision="3.1.0", helm=helm)
+
+
+def in_git(values="image: {tag: a}", revision="v3.1.0"):
+    return argo_application("forum", "charts/forum", NS, targetRevision=revision, helm={"values": values})
+
+
+def marked(annotations, **persistence):
+    return STORED | {"persistence": STORED["persistence"] | {"annotations": annotations, **persistence}}
+
+
+def patched(image):
+    patch = f"kind: Deployment\nspec:\n  template:\n    image: {image}\n"
+    return kustomization("a", "b", "c", patches=[{"patch": patch}])
 
 
 def clean_up(events):
@@ -145,6 +147,40 @@ EDITS = {
     ),
     "Application's image tag": (remote(values="image: {tag: a}"), remote(values="image: {tag: b}"), PASSES),
     "Application's releaseName": (remote(), remote(releaseName="board"), UNCHECKED),
+    "image tag of a chart in another repository": (in_git(), in_git("image: {tag: b}"), PASSES),
+    "other value of that chart": (in_git(), in_git("replicas: 2"), PASSES),
+    "storage of that chart": (in_git("persistence: {size: 1Gi}"), in_git(), LOSES),
+    "minor version of that chart": (in_git(), in_git(revision="v3.2.0"), PASSES),
+    "commit of that chart": (in_git(revision="1a2b3c4"), in_git(revision="1f9e8d7"), UNCHECKED),
+    "image in a patch of a source elsewhere": (patched("a:1"), patched("a:2"), PASSES),
+    "chart without storage removed": (helm_release(), None, UNCHECKED),
+    "chart with storage removed": (FORUM, None, LOSES),
+    "chart that keeps its claim removed": (helm_release(marked(KEEP)), None, UNCHECKED),
+    "Application whose claim has Delete=false removed": (
+        remote(valuesObject=marked({SYNC: "Delete=false"})),
+        None,
+        UNCHECKED,
+    ),
+    "Application whose claim has Prune=false removed": (
+        remote(valuesObject=marked({SYNC: "Prune=false"})),
+        None,
+        LOSES,
+    ),
+    "kept claim switched off under Helm": (
+        helm_release(marked(KEEP)),
+        helm_release(marked(KEEP, enabled=False)),
+        UNCHECKED,
+    ),
+    "kept claim switched off under Argo CD": (
+        remote(valuesObject=marked(KEEP)),
+        remote(valuesObject=marked(KEEP, enabled=False)),
+        LOSES,
+    ),
+    "release that keeps its claim renamed": (
+        helm_release(marked(KEEP)),
+        helm_release(marked(KEEP), releaseName="board"),
+        LOSES,
+    ),
     "component of a source elsewhere": (
         kustomization("a", "b", "c", components=["d"]),
         kustomization("a", "b", "c"),
@@ -171,6 +207,12 @@ EDITS = {
 def test_the_answer_to_an_edit(edit, plan):
     before, after, answer = EDITS[edit]
     assert plan(filter(None, [before]), filter(None, [after]))["exit"] == answer
+
+
+def test_the_removal_of_a_chart_that_keeps_its_claim_gives_that_reason(plan):
+    result = plan([remote(valuesObject=marked(KEEP | {SYNC: "Delete=false"}))], [])
+    assert (result["unguarded"], "asks to keep 20Gi" in result["unchecked"][0]["why"]) == (0, True)
+    assert plan([build.namespace("apps"), helm_release(marked(KEEP))], [])["exit"] == LOSES
 
 
 def test_a_loss_says_how_much(plan):

@@ -57,15 +57,6 @@ def retiring(*retired, ns=NS):
     return guard(ns, CLAIM, SET, gates=[{"name": "meant", "retired": {}}], retire=entries)
 
 
-@pytest.fixture
-def plan(tmp_path):
-    def plan(old, new, *flags):
-        write(tmp_path, {"old.yaml": dump(*old), "new.yaml": dump(*new)})
-        return as_json("plan", tmp_path / "old.yaml", tmp_path / "new.yaml", *flags)
-
-    return plan
-
-
 def outcomes(result):
     return {
         each["object"]["name"]: each["outcome"]

@@ -15,6 +15,7 @@ CLEAN = SHOP.read_text(encoding="utf-8")
 OBJECTS = list(yaml.safe_load_all(CLEAN))
 AS_LIST = {"apiVersion": "v1", "kind": "List", "items": OBJECTS}
 CLAIM = yaml.safe_dump(build.claim(NS), sort_keys=False)
+GUARD = build.guard(NS, build.claim(NS))
 NOT_MANIFESTS = {
     "values.yaml": "replicas: 3\nmetadata: {team: shop}\n",
     "more-values.yaml": "kind: DaemonSet\n",
@@ -55,6 +56,8 @@ SAVED = {
         "a.yaml": "---\n---\n" + CLEAN.replace("---", "---\n# gone\n---\nnull\n---\n{}\n...\n---")
     },
     "anchors": {"a.yaml": _with_anchors()},
+    "an anchor defined twice": {"a.yaml": "x: [&a 1, &a 2, *a]\n" + yaml.safe_dump(AS_LIST)},
+    "a directive": {"a.yaml": "%YAML 1.1\n---\n" + CLEAN},
     "comments": {"a.yaml": "# {{ top }}\n" + CLEAN.replace("\n", " # why\n")},
     "BOM": {"a.yaml": codecs.BOM_UTF8 + CLEAN.encode()},
     "BOM in the middle": {"a.yaml": CLEAN.replace("---", "\ufeff---")},
@@ -138,6 +141,26 @@ BROKEN = {
         "type",
     ),
     "guard's target": (dump(build.guard(NS, {"apiVersion": "v1", "kind": "Pod"})), 2, "name and selector"),
+    "guard's kind": (dump(GUARD | {"kind": "DeletionGaurd"}), 2, "has no kind DeletionGaurd"),
+    "guard's group": (dump(GUARD | {"apiVersion": "deletionguard.com/v1alpha1"}), 2, "has no kind"),
+    "guard's version": (dump(GUARD | {"apiVersion": "deletionguard.io/v1"}), 2, "has no kind"),
+    "guard's field": (dump(build.guard(NS, build.claim(NS), keepfor="1d")), 2, "field `spec.keepfor`"),
+    "guard's field in snake case": (
+        dump(build.guard(NS, build.claim(NS), keep_for="1d")),
+        2,
+        "`spec.keep_for`",
+    ),
+    "guard's field too far left": (dump(GUARD | {"mode": "Locked"}), 2, "unknown field `mode`"),
+    "cluster guard's field": (
+        dump(build.guard(NS, build.claim(NS), namespaceSelector={})),
+        2,
+        "`spec.namespaceSelector`",
+    ),
+    "guard's selector": (
+        dump(build.guard(NS, build.selecting() | {"selector": {"matchLabel": {"a": "b"}}})),
+        2,
+        "selector.matchLabel`",
+    ),
     "unknown alias": ("a: 1\nb: *c\n", 2, "*c"),
     "alias to itself": ("a: &a\n  b: *a\n", 2, "*a"),
     "template action": ("{{- if .Values.on }}\n" + CLAIM + "{{- end }}\n", 1, TEMPLATE),
@@ -149,7 +172,7 @@ BROKEN = {
     "text bomb": (f"a: &a {'x' * 10**6}\nb: [{'*a,' * 1000}]\n", 2, "aliases expand"),
     "merge bomb": (
         "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {{<<: [*a{n - 1}, *a{n - 1}]}}\n" for n in range(1, 60)),
-        17,
+        18,
         "aliases expand",
     ),
     "deep flow": ("a: " + "[" * 10**6, 1, "200 levels"),
@@ -164,11 +187,7 @@ BROKEN = {
 def test_an_unreadable_file_is_named_with_its_line_and_fails_both_commands(case, tmp_path):
     contents, line, cause = BROKEN[case]
     path = write(tmp_path, {"bad.yaml": contents}) / "bad.yaml"
-    for result in (
-        as_json("audit", "-f", tmp_path),
-        as_json("plan", path, SHOP),
-        as_json("plan", SHOP, path),
-    ):
+    for result in (as_json("audit", "-f", tmp_path), as_json("plan", SHOP, path)):
         [unchecked] = result["unchecked"]
         assert cause in unchecked["why"]
         assert (unchecked["what"], result["exit"]) == (f"{path}:{line}", 2)
@@ -221,7 +240,7 @@ def test_a_file_or_a_stream_past_the_size_limit_is_refused(tmp_path, monkeypatch
         sparse.truncate(documents.MAX_BYTES + 1)
     assert files.ManifestReader().read([str(tmp_path)]).unchecked[0].why == "larger than 256 MiB"
     monkeypatch.setattr(documents, "MAX_BYTES", 2**20)
-    assert files.ManifestReader().read(["/dev/zero"]).unchecked == [("/dev/zero", "larger than 1 MiB")]
+    assert files.ManifestReader().read(["/dev/zero"]).unchecked[0][:2] == ("/dev/zero", "larger than 1 MiB")
 
 
 def test_a_partial_manifest_patches_its_namesake_and_does_not_hide_it():

@@ -5,7 +5,6 @@ import yaml
 
 from tests.audit.helpers import NS, as_json, finding, found, guard, run, with_metadata
 from tests.audit.repositories import (
-    GitRepository,
     application_set,
     argo_application,
     chart_files,
@@ -224,11 +223,6 @@ CHANGES = {
 }
 
 
-@pytest.fixture
-def git(tmp_path):
-    return GitRepository(tmp_path / "repository")
-
-
 @pytest.mark.parametrize("change", CHANGES)
 def test_what_a_commit_loses(change, git):
     files, edit, lost = CHANGES[change]
@@ -367,6 +361,19 @@ def test_the_losses_come_first_and_the_rest_is_counted(git):
     widgets = [build.manifest("example.com/v1", "Widget", NS, f"w{number}") for number in range(40)]
     git.put({"a.yaml": [*widgets, with_metadata(CLAIM, namespace=NS)]}).put({"a.yaml": SETTINGS})
     lines = run("plan", "--base", "HEAD~1", "--path", git.directory).stdout.splitlines()
-    assert lines[:2] == ["Data would be lost", "  PersistentVolumeClaim prod/data: removed"]
+    assert lines[0] == "Data would be lost"
+    assert lines[1].startswith("  PersistentVolumeClaim prod/data: removed (ID ")
     assert "  and 30 more, which -o json lists: 30 Widget" in lines
-    assert (len(lines), sum("cannot show" in line for line in lines)) == (21, 1)
+    assert (len(lines), sum("cannot show" in line for line in lines)) == (23, 1)
+
+
+@pytest.mark.parametrize("namespace", [NS, "other"])
+def test_a_claim_in_two_overlays_names_each_overlay(namespace, git):
+    files = OVERLAYS | {"dev/kustomization.yaml": {"namespace": namespace, "resources": ["../base"]}}
+    folder = git.put(files).directory
+    findings = as_json("audit", "-f", folder)["findings"]
+    assert sorted(each["overlay"] for each in findings) == [str(folder / "dev"), str(folder / "live")]
+    assert f"base/claim.yaml, through {folder}/live" in run("audit", "-f", folder).stdout
+    deletions = git.put(files | {"base/kustomization.yaml": {"resources": []}}).plan()["deletions"]
+    assert sorted(each["overlay"] for each in deletions) == ["dev", "live"]
+    assert len({each["id"] for each in deletions}) == 2

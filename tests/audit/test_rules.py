@@ -14,6 +14,7 @@ from tests.audit.helpers import (
     WAVE,
     annotated,
     application,
+    argo_cd,
     as_json,
     audit,
     by_flux,
@@ -148,7 +149,12 @@ def test_an_uninstall_deletes_the_crds_under_templates(path, annotations, delete
         ([annotated(CLAIM, {SYNC: "Prune=false, Delete=false"})], set(), None),
         ([annotated(CLAIM, {SYNC: "Prune=false", **KEEP})], set(), None),
         ([tracked(annotated(CLAIM, KEEP))], {PRUNE}, "delete-false-only"),
-        ([tracked(CLAIM), application(syncOptions=["Prune=false"])], {DELETION}, "prune-false-only"),
+        ([tracked(CLAIM), application(syncOptions=["Prune=false"])], {PRUNE, DELETION}, None),
+        (
+            [tracked(CLAIM), application(syncOptions=["Prune=false"]), argo_cd()],
+            {DELETION},
+            "prune-false-only",
+        ),
         ([by_flux(CLAIM), kustomization(prune=True)], {PRUNE, "Kustomization deletion"}, None),
         ([by_flux(CLAIM), kustomization(prune=False)], set(), None),
         (

@@ -11,6 +11,9 @@ inputs:
   fetch:
     description: Set to true to download the charts that the manifests name.
     default: "false"
+  fail-on:
+    description: Set to loss to let what is only unchecked pass.
+    default: unchecked
   token:
     description: Needs the permission pull-requests write. Without it, the plan is only in the job's summary.
     default: ${{ github.token }}
@@ -36,6 +39,8 @@ runs:
         BASE: ${{ inputs.base }}
         FOLDER: ${{ inputs.path }}
         FETCH: ${{ inputs.fetch }}
+        FAIL_ON: ${{ inputs.fail-on }}
+        LABELS: ${{ toJSON(github.event.pull_request.labels.*.name) }}
         GH_TOKEN: ${{ inputs.token }}
         PULL_REQUEST: ${{ github.event.pull_request.number }}
       run: bash "$GITHUB_ACTION_PATH/plan.sh"

@@ -5,14 +5,21 @@ set -euo pipefail
 comment=$(mktemp)
 # One comment for each folder, so that a workflow can plan several.
 marker="<!-- deletionguard plan $(printf %s "$FOLDER" | sha256sum | cut -c1-12) -->"
-flags=("--base=$BASE" "--path=$FOLDER" --output=markdown)
+flags=("--base=$BASE" "--path=$FOLDER" "--fail-on=$FAIL_ON" --output=markdown)
 if [ "$FETCH" = true ]; then flags+=(--fetch); fi
+# LABELS is a JSON list of names. Only an ID is taken from it.
+while read -r id; do
+  flags+=("--accept=$id")
+done < <(grep -oiE '"deletionguard-accept: ?[0-9a-f]{8}"' <<<"$LABELS" | grep -oiE '[0-9a-f]{8}')
 
 # -P keeps the checkout off Python's path.
 status=0
 plan=$(PYTHONPATH="$GITHUB_ACTION_PATH/../../../operator" "$PYTHON" -P -m deletionguard plan "${flags[@]}") || status=$?
 # An earlier "deletes nothing" must not stand when this run gave no answer.
 printf '%s\n\n%s\n' "$marker" "${plan:-**DeletionGuard could not check this change.** The log of the job says why.}" >"$comment"
+labels=$(grep -xE '`Deletionguard-Accept: [0-9a-f,]+`' <<<"$plan" | grep -oE '[0-9a-f]{8}' |
+  sed -n '1,20s/.*/`deletionguard-accept:&`/p' | paste -sd ' ') || true
+if [ -n "$labels" ]; then printf '\nA label on this pull request also accepts a finding: %s\n' "$labels" >>"$comment"; fi
 cat "$comment" >>"$GITHUB_STEP_SUMMARY"
 
 post() {

@@ -1,26 +1,79 @@
-"""Compares the two sides of a plan, environment by environment."""
+"""Compares the two sides of a plan, environment by environment, and gives the verdict."""
 
-from dataclasses import dataclass
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
-from deletionguard.audit import blind_spots, objects, placement, report
+from deletionguard.audit import acceptance, blind_spots, harm, objects, placement, report, workloads
 from deletionguard.audit.data import is_operated
 from deletionguard.audit.edits import SyncTool
+from deletionguard.audit.files import Change
 from deletionguard.audit.inventory import AuditContext
-from deletionguard.audit.objects import Unchecked
+from deletionguard.audit.objects import Item, Unchecked
 from deletionguard.audit.phrase import some
 from deletionguard.audit.plan import ChangePlan, PlannedDeletion, PlanOutcome
 from deletionguard.audit.source import ManifestSource
 
+HARMS = (PlanOutcome.STRANDED, PlanOutcome.NEEDED)
+LOSSES = (PlanOutcome.UNGUARDED, *HARMS)
+# What their removal does depends on the rest of the repository. So does that of any custom resource.
+_FAR_REACHING = {objects.CLAIM, objects.VOLUME, objects.NAMESPACE, objects.CRD, objects.STATEFUL_SET}
+_FAR_REACHING |= {objects.STORAGE_CLASS, objects.SECRET, objects.FOLDER, harm.DRIVER}
+_APPS = re.compile(r"argoproj\.io/v1|kustomize\.toolkit\.fluxcd\.io/v")
 
-@dataclass(frozen=True)
+Finding = PlannedDeletion | Unchecked
+
+
+@dataclass
 class Comparison:
     deletions: list[PlannedDeletion]  # Worst first.
     context: AuditContext
     has_several_environments: bool
+    ids: dict[Finding, str] = field(default_factory=dict)  # Of the losses, and of what is unchecked.
+    accepted: set[str] = field(default_factory=set)
+    failing: list[Finding] = field(default_factory=list)
 
-    @property
-    def losses(self) -> int:
-        return sum(deletion.outcome == PlanOutcome.UNGUARDED for deletion in self.deletions)
+    def decide(self, accepted: list[str], *, only_losses: bool) -> None:
+        """Leaves in `failing` what is not accepted. Input that could not be checked at all always counts."""
+        self.accepted = set(accepted)
+        for finding, name in self.ids.items():
+            may_pass = only_losses and isinstance(finding, Unchecked) and not finding.is_wrong_input
+            if name not in self.accepted and not may_pass:
+                self.failing.append(finding)
+        if unused := sorted(self.accepted - set(self.ids.values())):
+            self.context.notes.append(f"Accepted, but not the ID of any finding here: {some(unused)}.")
+
+
+def of_change(change: Change, namespace: str | None = None, tool: SyncTool | None = None) -> Comparison:
+    """Renders the rest of the repository only if the verdict can depend on it."""
+    sides = change.render_reached()
+    result = compare(*sides, namespace, tool, is_checkout=change.is_checkout)
+    if change.skipped and _needs_the_rest(result, *sides):
+        sides = change.render()
+        result = compare(*sides, namespace, tool, is_checkout=change.is_checkout)
+    context = result.context
+    if change.skipped:
+        context.notes.append(f"Folders and charts that the change does not reach: {change.skipped}.")
+    elif change.is_checkout and not any(side.items for side in sides) and not context.unchecked:
+        context.notes.append("The repository holds no manifests.")
+        if not change.is_empty():
+            context.unchecked.append(
+                Unchecked("the repository", "no manifests were found in it", is_wrong_input=True)
+            )
+    findings: list[Finding] = [deletion for deletion in result.deletions if deletion.outcome in LOSSES]
+    result.ids = {found: acceptance.id_of(found, change.folder) for found in (*findings, *context.unchecked)}
+    return result
+
+
+def _needs_the_rest(result: Comparison, before: ManifestSource, after: ManifestSource) -> bool:
+    def storage_and_guards(side: ManifestSource) -> list[object]:
+        guards: list[object] = [item.body for item in side.items if item.kind in objects.GUARDS]
+        return guards + [(item.key, claims) for item in side.items if (claims := workloads.mounted(item))]
+
+    kinds = {deletion.item.kind for deletion in result.deletions}
+    is_far_reaching = any(kind in _FAR_REACHING or objects.is_custom(kind[0]) for kind in kinds)
+    return is_far_reaching or storage_and_guards(before) != storage_and_guards(after)
 
 
 def compare(
@@ -29,78 +82,93 @@ def compare(
     namespace: str | None = None,
     tool: SyncTool | None = None,
     *,
-    whole_repository: bool = False,
+    is_checkout: bool = False,
 ) -> Comparison:
     environments = placement.inventories(namespace, before, after)
-    plans = [ChangePlan(old, new, tool) for old, new in environments]
-    deletions = sorted((found for plan in plans for found in plan.deletions), key=lambda found: found.order)
     context = report.context_of([new for _, new in environments])
+    broken = _add_unreadable(context, before, after, is_checkout)
+    unknown = {item.key for part in broken for item in before.items if _may_be(part, item, before)}
+    plans = [ChangePlan(old, new, tool, unknown) for old, new in environments]
+    deletions = sorted((found for plan in plans for found in plan.deletions), key=lambda found: found.order)
     context.notes += blind_spots.notes(context.unseen, failures=True)
-    context.unchecked = list(dict.fromkeys(found for plan in plans for found in plan.unchecked))
-    if whole_repository:
-        _add_changed_unreadable_files(context, before, after)
-    else:
-        _add_unreadable_files(context, before, after)
+    context.notes += dict.fromkeys(note for plan in plans for note in plan.notes)
+    context.unchecked += [found for plan in plans for found in plan.unchecked]
     _add_undeployed_files(context, before, after)
+    context.unchecked = list(dict.fromkeys(context.unchecked))
     context.notes += _caveats(deletions)
+    if not is_checkout:
+        context.skipped = before.skipped + after.skipped
+        context.notes += _empty_sides(before, after)
     return Comparison(deletions, context, len(environments) > 1)
 
 
-def _add_unreadable_files(context: AuditContext, before: ManifestSource, after: ManifestSource) -> None:
-    context.unchecked += [*before.unchecked, *after.unchecked]
-    context.skipped = before.skipped + after.skipped
+def _add_unreadable(
+    context: AuditContext, before: ManifestSource, after: ManifestSource, is_checkout: bool
+) -> list[Unchecked]:
+    """Blames the change only for what differs, and gives that part of the new side."""
+    with_manifests = {item.file for side in (before, after) for item in side.items} if is_checkout else None
+    old, new = (list(_unreadable_manifests(side, with_manifests)) for side in (before, after))
+    gone, added = _not_in(old, new), _not_in(new, old)
+    edited = {part.path for part in added}
+    context.unchecked += [part for part in gone if part.is_wrong_input or part.path not in edited] + added
+    if same := [f"{part.what} ({part.why})" for part in new if part not in added]:
+        context.notes.append(f"Not readable, and not touched by this change: {some(same, 3)}.")
+    return added
+
+
+def _unreadable_manifests(side: ManifestSource, with_manifests: set[str] | None) -> Iterator[Unchecked]:
+    """Leaves out a checkout's other files."""
+    for part in side.unchecked:
+        if (
+            with_manifests is None
+            or part.path in with_manifests
+            or re.search(r"apiVersion|\A\Z", part.at_stake)
+        ):
+            yield part._replace(path=side.relative(part.path))
+
+
+def _not_in(these: list[Unchecked], those: list[Unchecked]) -> list[Unchecked]:
+    ours, theirs = (Counter(part.at_stake or part.path for part in parts) for parts in (these, those))
+    return [part for part in these if part.is_wrong_input or (part.at_stake or part.path) in ours - theirs]
+
+
+def _may_be(part: Unchecked, item: Item, before: ManifestSource) -> bool:
+    """Says if a document that could not be read may be the object's new version."""
+    stated = part.at_stake.lower()
+    kinds = set(re.findall(r"^(?:: )?kind\W+(\w+)", stated, re.MULTILINE)) - {"list"}
+    names = re.findall(r"\bname\W+([-\w.]+)", stated)
+    has_kind, has_name = item.key.kind.lower() in kinds, item.key.name.lower() in names
+    if part.path and before.relative(item.file) not in (part.path, ""):
+        return has_kind and has_name
+    return part.is_wrong_input or ((has_kind or not kinds) and (has_name or not names or "{{" in stated))
+
+
+def _empty_sides(before: ManifestSource, after: ManifestSource) -> Iterator[str]:
     for name, side in (("OLD", before), ("NEW", after)):
         if not side.items and not side.unchecked:
-            context.notes.append(
-                f"{name} holds no manifests. If a command wrote it, check that it succeeded."
-            )
-    if after.unchecked:
-        context.notes.append("What could not be read of NEW is listed as removed.")
-
-
-def _add_changed_unreadable_files(
-    context: AuditContext, before: ManifestSource, after: ManifestSource
-) -> None:
-    """A repository has other files too. Only one that this change touches, and may be a manifest, counts."""
-    untouched: dict[str, None] = {}
-    for side, other in ((before, after), (after, before)):
-        for unchecked in side.unchecked:
-            contents = side.unreadable.get(unchecked)
-            if contents and b"apiVersion" not in contents.replace(b"\0", b""):
-                continue
-            if unchecked in other.unchecked and other.unreadable.get(unchecked) == contents:
-                untouched[unchecked.what] = None
-            elif unchecked not in context.unchecked:
-                context.unchecked.append(unchecked)
-    if untouched:
-        context.notes.append(f"Not readable, and not touched by this change: {some(list(untouched), 3)}.")
-    if not before.items and not after.items and not context.unchecked:
-        context.unchecked.append(Unchecked("the repository", "no manifests were found in it"))
+            yield f"{name} holds no manifests. If a command wrote it, check that it succeeded."
 
 
 def _add_undeployed_files(context: AuditContext, before: ManifestSource, after: ManifestSource) -> None:
-    """Nothing that was rendered lists them, though something that was not may do so."""
+    """Names the changed files that nothing lists, though something that was not rendered may."""
     deployed_now = {item.file for item in after.items}
-    changed = [
-        path
-        for path, contents in before.undeployed.items()
-        if after.undeployed.get(path) != contents and not any(file.endswith(path) for file in deployed_now)
-    ]
-    if not changed:
-        return
-    hiding = (unseen for deployer in context.unseen for unseen in deployer.unseen)
-    if any(unseen.failed or unseen.what == objects.GENERATED for unseen in hiding):
-        context.unchecked.append(
-            Unchecked(str(some(changed)), "changed, and what did not render may deploy it")
-        )
-    else:
-        context.notes.append(
-            f"Changed, but nothing in the repository lists or deploys it: {some(changed, 3)}."
-        )
+    hiding = (unseen for app in context.unseen for unseen in app.unseen)
+    may_be_deployed = any(
+        it.what == objects.GENERATED or (it.failed and _APPS.search(str(it.inputs))) for it in hiding
+    )
+    changed = []
+    for path, contents in before.undeployed.items():
+        now = after.undeployed.get(path)
+        edit = now != contents and blind_spots.difference([contents], [now])
+        if edit and not any(file.endswith(path) for file in deployed_now):
+            changed.append(Unchecked(path, "changed, and what did not render may deploy it", path, edit))
+    if may_be_deployed:
+        context.unchecked += changed
+    elif paths := [found.what for found in changed]:
+        context.notes.append(f"Changed, but nothing in the repository lists or deploys it: {some(paths, 3)}.")
 
 
-def _caveats(deletions: list[PlannedDeletion]) -> list[str]:
+def _caveats(deletions: list[PlannedDeletion]) -> Iterator[str]:
     without_data = (deletion.item for deletion in deletions if deletion.outcome == PlanOutcome.NO_DATA)
     if kinds := sorted({item.key.kind for item in without_data if is_operated(item)}):
-        return [f"A manifest cannot show what a controller deletes with its resource: {some(kinds)}."]
-    return []
+        yield f"A manifest cannot show what a controller deletes with its resource: {some(kinds)}."

@@ -1,4 +1,4 @@
-"""What would be lost with an object."""
+"""Says what would be lost with an object."""
 
 from dataclasses import dataclass, field
 
@@ -31,7 +31,7 @@ class DataAtRisk:
     on_volumes: bool = False  # Whether a snapshot can save it.
 
     def total_bytes(self) -> int:
-        """Only for sorting, and a file's size has not been validated: nonsense sorts last."""
+        """Adds up the sizes for sorting. One that is no quantity counts as nothing."""
         return sum(to_bytes(size) for size in self.sizes if storage.QUANTITY.fullmatch(size))
 
 
@@ -60,7 +60,7 @@ class DataFinder:
         return None
 
     def reclaim(self, claim: Item) -> tuple[bool, Phrase]:
-        """Whether the volume is erased with the claim, and what says so. Unknown counts as yes."""
+        """Says if the volume is erased with the claim, and why. Unknown counts as yes."""
         if volume := self._inventory.volume_of(claim):
             policy = text(volume.spec, "persistentVolumeReclaimPolicy") or "Retain"
             return policy != "Retain", Phrase("volume {} has reclaim policy {}", volume.key.name, policy)
@@ -84,9 +84,10 @@ class DataFinder:
         ephemeral = any(text(owner, "kind") == "Pod" for owner in claim.owner_references)
         if not erased or ephemeral:
             return None
-        size = _size(claim)
-        what = Phrase("{} ({})", Phrase("a volume of {}", size) if size else Phrase("a volume"), why)
-        return DataAtRisk("claim", what, sizes=[size], on_volumes=True)
+        return DataAtRisk("claim", Phrase("{} ({})", self.described(claim), why), [], [_size(claim)], True)
+
+    def described(self, claim: Item) -> Phrase:
+        return Phrase("a volume of {}", _size(claim)) if _size(claim) else Phrase("a volume")
 
     def _erasable_claims(self, items: list[Item]) -> list[Item]:
         return [item for item in items if item.kind == objects.CLAIM and self._claim(item)]
@@ -134,7 +135,7 @@ class DataFinder:
         )
 
     def is_composed(self, item: Item) -> bool:
-        """Whether Crossplane made it for a claim or a composite that was read too."""
+        """Says if Crossplane made it for a claim or a composite that was read too."""
         claim = self._inventory.referred(dig(item.spec, "claimRef"), "")
         parents = [*self._inventory.owners(item), *([claim] if claim else [])]
         return any(self.is_crossplane(parent) for parent in parents)
@@ -164,7 +165,7 @@ class DataFinder:
 
 
 def is_operated(item: Item) -> bool:
-    """Whether it is a custom resource for which some controller may keep data."""
+    """Says if it is a custom resource for which some controller may keep data."""
     return objects.is_custom(item.key.group) and not item.key.group.endswith(_TOOL_GROUPS)
 
 

@@ -1,15 +1,15 @@
-"""Bytes to YAML or JSON documents, within fixed limits.
+"""Turns bytes into YAML or JSON documents, within fixed limits.
 
-Values are built straight from the parser's events. That checks the limits before any work is done on
-what exceeds them, never runs a tag, and is several times faster than `yaml.load`. Every scalar but null
+Values are built straight from the events of PyYAML's parser. Its loaders refuse an anchor that is defined
+twice, which Kubernetes' tools accept, and set no limit on what aliases expand to. Every scalar but null
 keeps its spelling, so `name: no` and `version: 1.10` are not turned into something else.
 """
 
-import bisect
 import json
 import re
+from collections import ChainMap
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
 from typing import Any, BinaryIO, NamedTuple
 
 import yaml
@@ -28,17 +28,18 @@ _NOT_YAML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\ufff
 _NEEDS_ESCAPE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")  # In YAML, though not in JSON.
 _SPACE = re.compile(r"\s*")
 _TYPED = re.compile(r"[-+]?\.?[0-9][0-9a-fox_.+-]*|true|false|yes|no|on|off|y|n", re.IGNORECASE)
-_NO_KEY, _MERGE = object(), object()
+_DOCUMENT_START = re.compile(r"^(?=---(?:\s|$))", re.MULTILINE)
+_DIRECTIVE = re.compile(r"^%YAML .*", re.MULTILINE)
 
 
 class Unreadable(Exception):
-    def __init__(self, reason: str, line: int | None = None) -> None:
+    def __init__(self, reason: str, line: int | None = None, content: Any = "") -> None:
         super().__init__(reason)
-        self.reason, self.line = reason, line
+        self.reason, self.line, self.content = reason, line, content
 
 
 class BareScalar(str):
-    """Written without quotes, and spelled like a number or a boolean. `write` leaves it so."""
+    """Is text without quotes that is spelled like a number or a boolean. `write` leaves it so."""
 
     __slots__ = ()
 
@@ -50,16 +51,23 @@ class Document(NamedTuple):
 
 
 def read(data: bytes) -> Iterator[Document]:
-    """The documents that are not empty. Raises Unreadable at the first that cannot be read."""
-    if len(data) > MAX_BYTES:
-        raise Unreadable(f"larger than {MAX_BYTES // 2**20} MiB")
-    text = _decode(data)
-    if not text.lstrip().startswith(("{", "[")):
-        return _yaml(text)
+    """Yields the documents that are not empty. Raises Unreadable at the first that cannot be read."""
+    for found in read_each(data):
+        if isinstance(found, Unreadable):
+            raise found
+        yield found
+
+
+def read_each(data: bytes) -> Iterator[Document | Unreadable]:
+    """Goes on past a YAML document that cannot be read."""
     try:
-        return iter(list(_json(text)))
-    except json.JSONDecodeError:
-        return _yaml(text)  # Flow style, or JSON with `---` or comments.
+        text = _decode(data)
+        with suppress(json.JSONDecodeError):  # Flow style, or JSON with `---` or comments.
+            if text.lstrip().startswith(("{", "[")):
+                return iter(list(_json(text)))
+    except Unreadable as error:
+        return iter([Unreadable(error.reason, error.line, data)])
+    return _yaml(text)
 
 
 def read_limited(stream: BinaryIO) -> bytes:
@@ -68,9 +76,13 @@ def read_limited(stream: BinaryIO) -> bytes:
     while chunk := stream.read(2**20):
         chunks.append(chunk)
         size += len(chunk)
-        if size > MAX_BYTES:
-            raise Unreadable(f"larger than {MAX_BYTES // 2**20} MiB")
+        check_size(size)
     return b"".join(chunks)
+
+
+def check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise Unreadable(f"larger than {MAX_BYTES // 2**20} MiB")
 
 
 def typed(unquoted: str) -> str | None:
@@ -80,7 +92,7 @@ def typed(unquoted: str) -> str | None:
 
 
 def write(value: Any) -> bytes:
-    """YAML in which another program finds the types that it would have found in the file that was read."""
+    """Writes YAML in which another program finds the same types as in the file that was read."""
     return f"---\n{_flow(value)}\n".encode(errors="replace")
 
 
@@ -95,6 +107,7 @@ def _flow(value: Any) -> str:
 
 
 def _decode(data: bytes) -> str:
+    check_size(len(data))
     try:
         text = data.decode(json.detect_encoding(data))  # YAML has the same encodings as JSON.
     except UnicodeDecodeError as error:
@@ -105,7 +118,7 @@ def _decode(data: bytes) -> str:
 
 
 def _json(text: str) -> Iterator[Document]:
-    """One value or several in a row, as `jq` prints them."""
+    """Reads one value or several in a row, as `jq` prints them."""
     decoder = json.JSONDecoder(parse_int=BareScalar, parse_float=BareScalar, parse_constant=str)
     line, counted, end = 1, 0, 0
     while (start := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]  # Matches "".
@@ -132,31 +145,19 @@ def _too_deep(value: Any) -> bool:
     return True
 
 
-def _yaml(text: str) -> Iterator[Document]:
-    if found := _NOT_YAML.search(text):
-        line = text.count("\n", 0, found.start()) + 1
-        raise Unreadable(f"the control character U+{ord(found[0]):04X} is not allowed in YAML", line)
-    comments = _helm_comments(text)
-    previous = 0
-    try:
-        for value, line in _ValueBuilder(text).documents():
-            above = bisect.bisect_right(comments, line, key=lambda comment: comment[0])
-            chart_file = comments[above - 1][1] if above and comments[above - 1][0] > previous else ""
-            previous = line
-            if value is not None:
-                yield Document(value, line, chart_file)
-    except yaml.MarkedYAMLError as error:
-        raise _syntax_error(text, error) from None
-    except (yaml.YAMLError, UnicodeError) as error:
-        raise Unreadable(f"not valid YAML: {error}", previous or 1) from None
-
-
-def _helm_comments(text: str) -> list[tuple[int, str]]:
-    comments, line, counted = [], 1, 0
-    for match in _HELM_SOURCE.finditer(text):
-        line, counted = line + text.count("\n", counted, match.start()), match.start()
-        comments.append((line, match[1].strip()))
-    return comments
+def _yaml(text: str) -> Iterator[Document | Unreadable]:
+    builder, lines_above, chart_file = _ValueBuilder(), 0, ""
+    for part in _DOCUMENT_START.split(_DIRECTIVE.sub("", text)):
+        if comment := _HELM_SOURCE.search(part):
+            chart_file = comment[1].strip()
+        try:
+            for value, line in builder.documents(part):
+                yield Document(value, lines_above + line, chart_file)
+                chart_file = ""
+        except Unreadable as error:
+            yield Unreadable(error.reason, lines_above + (error.line or 1), part.removeprefix("---"))
+            chart_file = ""
+        lines_above += part.count("\n")
 
 
 def _syntax_error(text: str, error: yaml.MarkedYAMLError) -> Unreadable:
@@ -174,124 +175,93 @@ def _syntax_error(text: str, error: yaml.MarkedYAMLError) -> Unreadable:
         return Unreadable("a Markdown code fence is not YAML; remove it", line)
     if re.match(r" *\t", lines.get(line, "")):
         return Unreadable("indented with a tab; YAML needs spaces", line)
-    context = f" ({error.context} that starts on line {start})" if error.context and start != line else ""
+    context = f" ({error.context} that starts {line - start} lines up)" if start != line else ""
     return Unreadable(f"not valid YAML or JSON: {error.problem}{context}", line)
 
 
-@dataclass(slots=True)
-class _OpenCollection:
-    """A mapping or a sequence that has not ended yet."""
-
-    value: Any
-    anchor: str | None
-    values_before: int
-    key: Any = _NO_KEY
-    height: int = 1
-    merges: list[Any] = field(default_factory=list)
-
-
-class _Anchored(NamedTuple):
-    value: Any
-    size: int
-    height: int
-
-
 class _ValueBuilder:
-    def __init__(self, text: str) -> None:
-        self._text = text
-        self._next = _PARSER(text).get_event
-        self._anchors: dict[str, _Anchored] = {}
+    """Builds the documents of one file, and counts what their aliases add to it."""
+
+    def __init__(self) -> None:
         self._values = 0  # As if every alias were written out.
         self._aliased = 0
+        self._deepest = 0  # Since the innermost open anchor began.
 
-    def documents(self) -> Iterator[tuple[Any, int]]:
-        while (event := self._next()) is not None:
-            if type(event) is yaml.DocumentStartEvent:
-                self._anchors.clear()
-                first = self._next()
-                yield self._value(first), _line(first)
+    def documents(self, text: str) -> Iterator[tuple[Any, int]]:
+        if found := _NOT_YAML.search(text):
+            line = text.count("\n", 0, found.start()) + 1
+            raise Unreadable(f"the control character U+{ord(found[0]):04X} is not allowed in YAML", line)
+        self._text = text
+        self._anchors: dict[str, tuple[Any, int, int]] = {}  # Each value, with its size and its height.
+        try:
+            self._next = _PARSER(text).get_event
+            while (event := self._next()) is not None:
+                if isinstance(event, yaml.NodeEvent) and (value := self._value(event, 0)) is not None:
+                    yield value, _line(event)
+        except yaml.MarkedYAMLError as error:
+            raise _syntax_error(text, error) from None
+        except (yaml.YAMLError, UnicodeError) as error:
+            raise Unreadable(f"not valid YAML: {error}") from None
 
-    def _value(self, event: Any) -> Any:
-        """One loop and no recursion: it runs for every value of every file."""
-        stack: list[_OpenCollection] = []
-        value: Any
-        while True:
-            kind, height = type(event), 0
-            self._values += 1
-            if kind is yaml.ScalarEvent:
-                value = event.value if event.style else typed(event.value)
-                extra = len(event.value) // _CHARACTERS_PER_VALUE
-                self._values += extra
-                if event.anchor:
-                    self._anchors[event.anchor] = _Anchored(value, 1 + extra, 0)
-            elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
-                self._open(stack, event)
-                event = self._next()
-                continue
-            elif kind is yaml.AliasEvent:
-                value, _, height = self._alias(event, len(stack))
+    def _value(self, event: Any, depth: int) -> Any:
+        if type(event) is yaml.AliasEvent:
+            return self._alias(event, depth)
+        if not event.anchor:
+            return self._written(event, depth)
+        values, deepest, self._deepest = self._values, self._deepest, depth
+        value = self._written(event, depth)
+        self._anchors[event.anchor] = value, self._values - values, self._deepest - depth
+        self._deepest = max(deepest, self._deepest)
+        return value
+
+    def _written(self, event: Any, depth: int) -> Any:
+        if type(event) is yaml.ScalarEvent:
+            self._values += 1 + len(event.value) // _CHARACTERS_PER_VALUE
+            return event.value if event.style else typed(event.value)
+        self._count(event, 1, depth + 1)
+        if type(event) is yaml.MappingStartEvent:
+            return self._mapping(depth + 1)
+        members = []
+        while type(event := self._next()) is not yaml.SequenceEndEvent:
+            members.append(self._value(event, depth + 1))
+        return members
+
+    def _mapping(self, depth: int) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        while type(event := self._next()) is not yaml.MappingEndEvent:
+            key, value = self._value(event, depth) or "", self._value(self._next(), depth)
+            if not isinstance(key, str):  # `name: {{ .Values.name }}` is a mapping whose key is a mapping.
+                raise Unreadable(UNRENDERED if "{{" in self._text else "a key must be text", _line(event))
+            # Charts repeat labels and tools accept that. At the top, a repeat hides a whole object.
+            if depth == 1 and key in mapping and key in ("apiVersion", "kind", "metadata"):
+                raise Unreadable(f"`{key}` appears twice in one document; is a `---` missing?", _line(event))
+            if key == "<<" and not getattr(event, "style", None):
+                mapping = _merged_into(mapping, value, _line(event))
             else:
-                value, height = self._close(stack.pop(), event)
-            if not stack:
-                return value
-            top = stack[-1]
-            if height >= top.height:
-                top.height = height + 1
-            if type(top.value) is list:
-                top.value.append(value)
-            elif top.key is _NO_KEY:
-                top.key = self._key(value, event, stack)
-            elif top.key is _MERGE:
-                top.merges += value if type(value) is list else [value]
-                top.key = _NO_KEY
-            else:
-                top.value[top.key], top.key = value, _NO_KEY
-            event = self._next()
+                mapping[str(key)] = value
+        return mapping
 
-    def _open(self, stack: list[_OpenCollection], event: Any) -> None:
-        if len(stack) == MAX_DEPTH:
-            raise Unreadable(_TOO_DEEP, _line(event))
-        stack.append(
-            _OpenCollection({} if type(event) is yaml.MappingStartEvent else [], event.anchor, self._values)
-        )
-
-    def _close(self, ended: _OpenCollection, event: Any) -> tuple[Any, int]:
-        for merged in ended.merges:
-            if type(merged) is not dict:
-                raise Unreadable("`<<` can only merge mappings", _line(event))
-            for key, value in merged.items():
-                ended.value.setdefault(key, value)
-        if ended.anchor:
-            size = self._values - ended.values_before
-            self._anchors[ended.anchor] = _Anchored(ended.value, size, ended.height)
-        return ended.value, ended.height
-
-    def _alias(self, event: Any, depth: int) -> _Anchored:
-        anchored = self._anchors.get(event.anchor)
-        if anchored is None:
+    def _alias(self, event: Any, depth: int) -> Any:
+        if event.anchor not in self._anchors:
             raise Unreadable(f"the alias *{event.anchor} has no complete anchor before it", _line(event))
-        self._values += anchored.size
-        self._aliased += anchored.size
+        value, size, height = self._anchors[event.anchor]
+        self._aliased += size
         if self._aliased > MAX_ALIASED_VALUES:
             raise Unreadable(f"aliases expand to more than {MAX_ALIASED_VALUES:,} values", _line(event))
-        if depth + anchored.height > MAX_DEPTH:
-            raise Unreadable(_TOO_DEEP, _line(event))
-        return anchored
+        self._count(event, size, depth + height)
+        return value
 
-    def _key(self, key: Any, event: Any, stack: list[_OpenCollection]) -> Any:
-        if not isinstance(key, str) and key is not None:
-            # `name: {{ .Values.name }}` is valid YAML: a mapping whose key is a mapping.
-            line = _line(event)
-            templated = any(
-                "{{" in source_line for source_line in self._text.split("\n", line)[line - 1 : line]
-            )
-            raise Unreadable(UNRENDERED if templated else "a key must be text", line)
-        if key == "<<" and not getattr(event, "style", None):
-            return _MERGE
-        # Charts repeat labels and tools accept that. At the top, a repeat hides a whole object.
-        if len(stack) == 1 and key in ("apiVersion", "kind", "metadata") and key in stack[0].value:
-            raise Unreadable(f"`{key}` appears twice in one document; is a `---` missing?", _line(event))
-        return str(key or "")
+    def _count(self, event: Any, values: int, depth: int) -> None:
+        self._values, self._deepest = self._values + values, max(self._deepest, depth)
+        if depth > MAX_DEPTH:
+            raise Unreadable(_TOO_DEEP, _line(event))
+
+
+def _merged_into(mapping: dict[str, Any], value: Any, line: int) -> dict[str, Any]:
+    layers = [mapping, *value] if isinstance(value, list) else [mapping, value]
+    if not all(isinstance(layer, dict) for layer in layers):
+        raise Unreadable("`<<` can only merge mappings", line)
+    return dict(ChainMap(*layers))
 
 
 def _line(event: Any) -> int:

@@ -1,12 +1,13 @@
-"""Edits that delete an object although it stays in the manifests: forced replacements and hooks."""
+"""Finds edits that delete an object although it stays in the manifests: forced replacements and hooks."""
 
 import re
 from collections.abc import Callable
 from typing import Any, Literal
 
+from deletionguard.api.resources import GroupKind
 from deletionguard.api.storage import to_bytes
 from deletionguard.audit import helm, objects, storage
-from deletionguard.audit.objects import GroupKind, Item, dig, flag, leaves, text, words
+from deletionguard.audit.objects import Item, dig, flag, leaves, text, words
 from deletionguard.audit.phrase import Phrase
 from deletionguard.audit.routes import SYNC_OPTIONS, flux_option
 
@@ -20,58 +21,37 @@ _DELETES_DATA = re.compile(
     r"\bdelete\b[^;&|\n]{0,200}?[ ,]"
     r"(pvc|persistentvolumeclaims?|pv|ns|namespaces?|crds?|customresourcedefinitions?)\b"
 )
-_SELECTOR = ("spec.selector",)
-_IMMUTABLE: dict[GroupKind, tuple[str, ...]] = {
-    objects.CLAIM: tuple(
-        f"spec.{name}"
-        for name in (
-            "accessModes",
-            "storageClassName",
-            "volumeMode",
-            "volumeName",
-            "selector",
-            "dataSource",
-            "dataSourceRef",
-        )
-    ),
-    objects.VOLUME: tuple(
-        f"spec.{name}"
-        for name in ("csi", "nfs", "hostPath", "local", "iscsi", "fc", "volumeMode", "nodeAffinity")
-    ),
-    objects.STATEFUL_SET: (
-        *_SELECTOR,
-        "spec.serviceName",
-        "spec.podManagementPolicy",
-        "spec.volumeClaimTemplates",
-    ),
-    ("apps", "Deployment"): _SELECTOR,
-    ("apps", "DaemonSet"): _SELECTOR,
-    ("apps", "ReplicaSet"): _SELECTOR,
-    ("batch", "Job"): (*_SELECTOR, "spec.template"),
-    objects.STORAGE_CLASS: ("provisioner", "parameters", "reclaimPolicy", "volumeBindingMode"),
-    ("", "Service"): ("spec.clusterIP",),
-    ("", "Secret"): ("type",),
-    ("rbac.authorization.k8s.io", "RoleBinding"): ("roleRef",),
-    ("rbac.authorization.k8s.io", "ClusterRoleBinding"): ("roleRef",),
+_IMMUTABLE: dict[GroupKind, str] = {
+    objects.CLAIM: "spec.accessModes spec.storageClassName spec.volumeMode spec.volumeName spec.selector "
+    "spec.dataSource spec.dataSourceRef",
+    objects.VOLUME: "spec.csi spec.nfs spec.hostPath spec.local spec.iscsi spec.fc spec.volumeMode "
+    "spec.nodeAffinity",
+    objects.STATEFUL_SET: "spec.selector spec.serviceName spec.podManagementPolicy spec.volumeClaimTemplates",
+    **{("apps", kind): "spec.selector" for kind in ("Deployment", "DaemonSet", "ReplicaSet")},
+    ("batch", "Job"): "spec.selector spec.template",
+    objects.STORAGE_CLASS: "provisioner parameters reclaimPolicy volumeBindingMode",
+    ("", "Service"): "spec.clusterIP",
+    objects.SECRET: "type",
+    **{("rbac.authorization.k8s.io", kind): "roleRef" for kind in ("RoleBinding", "ClusterRoleBinding")},
 }
 _DEFAULTS = {"spec.volumeMode": "Filesystem", "spec.podManagementPolicy": "OrderedReady", "type": "Opaque"}
 
 
 def replacement(
-    before: Item, after: Item, deployer: Item | None, tool: SyncTool | None, syncs: Callable[[], bool]
+    before: Item, after: Item, app: Item | None, tool: SyncTool | None, syncs: Callable[[], bool]
 ) -> Phrase | None:
-    """Why the tool deletes the object and makes it again. `syncs` says if anything beside it changed."""
+    """Says why the tool deletes the object and makes it again. `syncs` says if anything beside it changed."""
     if hook := _hook_replacement(before, after, tool, syncs):
         return hook
     argo_options = {*before.options(SYNC_OPTIONS), *after.options(SYNC_OPTIONS)}
     by_argo = tool in ("argocd", None) and "Force=true" in argo_options
-    shared_options = words(deployer.spec, "syncPolicy", "syncOptions") if deployer else []
+    shared_options = words(app.spec, "syncPolicy", "syncOptions") if app else []
     always_replaced = "Replace=true" in (*argo_options, *shared_options)
     if by_argo and always_replaced and before.kind not in (objects.CRD, objects.NAMESPACE):
         only_if_edited = "ApplyOutOfSyncOnly=true" in shared_options
         if is_edited(before, after) or (not only_if_edited and syncs()):
             return Phrase("deleted and made again, empty, by a sync with {}", "Force=true,Replace=true")
-    by_flux = tool in ("flux", None) and _flux_forces(before, after, deployer)
+    by_flux = tool in ("flux", None) and _flux_forces(before, after, app)
     if (by_flux or by_argo) and (changed := _immutable_change(before, after)):
         forcing = "Flux's force" if by_flux else "Force=true"
         return Phrase("deleted and made again, empty: {} cannot change, and {} is on", changed, forcing)
@@ -82,17 +62,17 @@ def is_edited(before: Item, after: Item) -> bool:
     return before.body != after.body
 
 
-def _flux_forces(before: Item, after: Item, deployer: Item | None) -> bool:
+def _flux_forces(before: Item, after: Item, app: Item | None) -> bool:
     is_applied = (
         flux_option(after, "ssa") not in ("ignore", "ifnotpresent")
         and flux_option(after, "reconcile") != "disabled"
     )
     is_marked = "enabled" in (flux_option(before, "force"), flux_option(after, "force"))
-    return is_applied and (is_marked or bool(deployer and flag(deployer.spec, "force")))
+    return is_applied and (is_marked or bool(app and flag(app.spec, "force")))
 
 
 def _immutable_change(before: Item, after: Item) -> str | None:
-    fields = _IMMUTABLE.get(before.kind, ())
+    fields = _IMMUTABLE.get(before.kind, "").split()
     if flag(before.body, "immutable"):
         fields += ("data", "binaryData", "stringData", "immutable")
     for field in fields:
@@ -100,18 +80,11 @@ def _immutable_change(before: Item, after: Item) -> str | None:
             return field
     if before.kind == objects.CLAIM and _shrinks(before, after):
         return "spec.resources.requests.storage"
-    if objects.is_custom(
-        before.key.group
-    ):  # Its own validation decides. Storage is what it most often fixes.
-        old, new = (
-            {part.path: _class_of(part) for part in storage.of_resource(item)} for item in (before, after)
-        )
-        return next((".".join(path) for path in old if new.get(path, old[path]) != old[path]), None)
-    return None
-
-
-def _class_of(part: storage.StoragePart) -> list[str]:
-    return [text(part.settings, name) for name in ("storageClass", "storageClassName", "class")]
+    if not objects.is_custom(before.key.group):
+        return None
+    # Its own validation decides. Storage is what it most often fixes.
+    old, new = ({part.path: part.storage_class for part in storage.of_resource(it)} for it in (before, after))
+    return next((".".join(path) for path in old if new.get(path, old[path]) != old[path]), None)
 
 
 def _setting(item: Item, field: str) -> Any:
@@ -158,7 +131,7 @@ def _hook_replacement(
 
 
 def deleting_hook(item: Item, tool: SyncTool | None, *, on_removal: bool) -> str | None:
-    """If it is a hook that would run now and seems to delete data: the words that say so."""
+    """Quotes the command of a hook that would run now and seems to delete data."""
     events = {*item.options(_HELM_HOOK), *item.options(_ARGO_HOOK)}
     at_removal = not events.isdisjoint(("pre-delete", "post-delete", "PreDelete", "PostDelete"))
     runs = at_removal if on_removal else _runs_at_each_change(item, tool)

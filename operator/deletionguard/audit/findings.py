@@ -1,4 +1,4 @@
-"""What an audit reports."""
+"""Defines what an audit and a plan report."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -31,6 +31,7 @@ class AuditFinding:
     details: list[str] = field(default_factory=list)
     size: int = 0
     guard_target: Item | None = None  # A guard on this clears the finding.
+    overlay: str = ""
 
     @property
     def order(self) -> tuple[int, bool, int, Key, str]:
@@ -38,7 +39,8 @@ class AuditFinding:
         return self.severity.rank, not by_merge, -self.size, self.key, self.rule
 
 
-@dataclass(frozen=True)
+@dataclass
 class Protected:
     key: Key
     by: list[str]
+    overlay: str = ""

@@ -1,4 +1,4 @@
-"""Helm's stored releases, and which of a chart's files an uninstall deletes."""
+"""Reads Helm's stored releases, and knows which of a chart's files an uninstall deletes."""
 
 import base64
 import zlib
@@ -38,7 +38,7 @@ def keeps(item: Item) -> bool:
 
 
 def is_template(chart_file: str) -> bool:
-    """`app/templates/crds/x.yaml` is; `app/crds/x.yaml` and `app/charts/sub/crds/x.yaml` are not."""
+    """Accepts `app/templates/crds/x.yaml`, but not `app/crds/x.yaml` or `app/charts/sub/crds/x.yaml`."""
     parts = chart_file.split("/")[1:]
     while parts[:1] == ["charts"]:
         parts = parts[2:]
@@ -88,7 +88,7 @@ def _release(release: Any) -> StoredRelease:
 
 
 def _given_text(release: Any) -> bytes:
-    """The values and the templates. What is in none of them was generated."""
+    """Joins the values and the templates. What is in none of them was generated."""
     values = orjson.dumps([dig(release, "config"), dig(release, "chart", "values")])
     try:
         templates = [base64.b64decode(text(file, "data")) for file in entries(release, "chart", "templates")]

@@ -1,25 +1,28 @@
-"""Everything that was read, indexed so that no rule has to search."""
+"""Indexes everything that was read, so that no rule has to search."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from deletionguard.api.resources import group_of
+from deletionguard.api.resources import GroupKind, group_of
 from deletionguard.audit import objects, workloads
 from deletionguard.audit.helm import StoredRelease
-from deletionguard.audit.objects import GroupKind, Item, Key, Unchecked, entries, text, words
+from deletionguard.audit.objects import Item, Key, Unchecked, entries, text, words
+from deletionguard.cache.settings import ExemptNamespaces
 
 
 @dataclass
 class AuditContext:
-    """What is known beside the objects."""
+    """Holds what is known beside the objects."""
 
     live: bool = False
     namespace: str | None = None  # The audit's scope. None is everything that was read.
     unchecked: list[Unchecked] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
-    unseen: list[Item] = field(default_factory=list)  # Deployers and folders that did not render in full.
+    unseen: list[Item] = field(
+        default_factory=list
+    )  # GitOps applications and folders that did not render in full.
     hidden: set[GroupKind] = field(default_factory=set)
     releases: list[StoredRelease] = field(default_factory=list)
     releases_known_in: set[str] = field(default_factory=set)  # Namespaces whose releases were all read.
@@ -27,8 +30,9 @@ class AuditContext:
     plurals: dict[GroupKind, str] = field(default_factory=dict)
     deployed_by: dict[Key, list[Item]] = field(default_factory=dict)  # As rendering found.
     repeated: list[Key] = field(default_factory=list)  # Defined more than once in one place.
-    cluster: str = ""  # A deployer from another one is here only to explain what it deploys.
+    cluster: str = ""  # A GitOps application from another one is here only to explain what it deploys.
     without_namespace: set[Key] = field(default_factory=set)  # Their namespace was assumed.
+    exemptions: list[ExemptNamespaces] = field(default_factory=list)
 
 
 class Inventory:
@@ -100,7 +104,7 @@ class Inventory:
                 self._volumes[claim.key], self._claims[bound.key] = bound, claim
 
     def add_claim(self, stateful_set: Item, claim: Item) -> Item:
-        """For an ordinal beyond those that are implied from the start."""
+        """Adds the claim of an ordinal beyond those that are implied from the start."""
         self.items[claim.key] = claim
         self._users[claim.key][stateful_set] = None
         return claim
@@ -109,11 +113,9 @@ class Inventory:
         return self.items.get(Key(*kind, namespace, name))
 
     def referred(self, reference: object, namespace: str) -> Item | None:
-        """What a reference with apiVersion, kind and name points to: beside us, or cluster-scoped."""
-        kind, name = (
-            (group_of(text(reference, "apiVersion")), text(reference, "kind")),
-            text(reference, "name"),
-        )
+        """Finds what a reference with apiVersion, kind and name points to, in the namespace or in none."""
+        kind = group_of(text(reference, "apiVersion")), text(reference, "kind")
+        name = text(reference, "name")
         return self.get(kind, text(reference, "namespace") or namespace, name) or self.get(kind, "", name)
 
     def of_kind(self, kind: GroupKind) -> list[Item]:
@@ -129,7 +131,7 @@ class Inventory:
         return list(self._owned.get(item.key, ()))
 
     def users(self, claim: Item) -> list[Item]:
-        """The workloads that mount it, or whose volumeClaimTemplates name it."""
+        """Gives the workloads that mount it, or whose volumeClaimTemplates name it."""
         return list(self._users.get(claim.key, ()))
 
     def claims_from_templates(self, stateful_set: Item) -> list[Item]:
@@ -148,8 +150,8 @@ class Inventory:
         crd = self.crd_of(item)
         return words(crd.spec, "names", "categories") if crd else []
 
-    def containers(self, item: Item) -> list[Item]:
-        """Everything whose deletion takes this object along, nearest first."""
+    def parents(self, item: Item) -> list[Item]:
+        """Gives everything whose deletion takes this object along, nearest first."""
 
         def around(inner: Item) -> list[Item | None]:
             namespace = self.get(objects.NAMESPACE, "", inner.key.namespace)

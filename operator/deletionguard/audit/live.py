@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from deletionguard.api import resources as r
-from deletionguard.api.resources import Obj, Resource
-from deletionguard.audit import helm, objects
+from deletionguard.api.resources import GroupKind, Obj, Resource
+from deletionguard.audit import helm, installs, objects
 from deletionguard.audit.data import CROSSPLANE_FIELDS
 from deletionguard.audit.documents import Unreadable
 from deletionguard.audit.inventory import AuditContext, Inventory, defines, served_version
 from deletionguard.audit.manifests import guard_spec
-from deletionguard.audit.objects import GroupKind, Item, Key, Unchecked, number, text
+from deletionguard.audit.objects import Item, Key, Unchecked, number, text
 from deletionguard.audit.phrase import some
 from deletionguard.audit.routes import SYNC_OPTIONS, Routes
 from deletionguard.kube import discovery
@@ -22,7 +22,7 @@ _BUILT_IN = (r.CLAIM, r.VOLUME, r.STORAGE_CLASS, *r.WORKLOADS)
 _EVERYWHERE = (objects.APPLICATION, objects.KUSTOMIZATION)  # They live apart from what they deploy.
 _CLUSTER_WIDE = (objects.CLUSTER_GUARD, objects.SNAPSHOT_CLASS, objects.SNAPSHOT_CONTENT)
 _WHOLE = (*_EVERYWHERE, *_CLUSTER_WIDE, objects.GUARD, objects.SNAPSHOT, objects.XRD)
-_NEVER = {(resource.group, resource.kind) for resource in (r.RECORD, r.GUARD_CHANGE, r.ACTION)}
+_NEVER = {resource.group_kind for resource in (r.RECORD, r.GUARD_CHANGE, r.ACTION)}
 
 
 class NoSuchNamespace(Exception):
@@ -30,7 +30,7 @@ class NoSuchNamespace(Exception):
 
 
 async def read(client: Client, namespace: str | None) -> Inventory:
-    """`namespace` None reads all of them."""
+    """Reads one namespace, or with None all of them."""
     return await _ClusterReader(client, namespace).read()
 
 
@@ -57,10 +57,10 @@ class _ClusterReader:
             await self._beyond_scope(kinds)
         for why, what in sorted(self._refused.items()):
             self._context.unchecked.append(Unchecked(str(some(sorted(what), 30)), why))
-        return Inventory(self._sorted(), self._context)
-
-    def _sorted(self) -> list[Item]:
-        return [self._items[key] for key in sorted(self._items)]
+        items = [self._items[key] for key in sorted(self._items)]
+        installs.mark_obeyed(items)
+        self._context.exemptions = installs.exemptions(items)
+        return Inventory(items, self._context)
 
     def _failed(self, what: str, error: ApiError) -> None:
         if error.status in (0, 401):
@@ -81,7 +81,7 @@ class _ClusterReader:
         self._keep(found)
 
     def _custom_kinds(self, served: list[discovery.Served]) -> list[Resource]:
-        """From the CRDs; for someone who may not read those, from discovery."""
+        """Takes the kinds from the CRDs, or from discovery if those may not be read."""
         if objects.CRD in self._context.hidden:
             kinds = [
                 api.resource
@@ -94,11 +94,11 @@ class _ClusterReader:
                 for item in self._items.values()
                 if item.kind == objects.CRD and served_version(item)
             ]
-        self._context.plurals = {_kind(resource): resource.plural for resource in kinds}
-        return [resource for resource in kinds if _kind(resource) not in _NEVER]
+        self._context.plurals = {resource.group_kind: resource.plural for resource in kinds}
+        return [resource for resource in kinds if resource.group_kind not in _NEVER]
 
     async def _custom(self, resource: Resource) -> None:
-        kind = _kind(resource)
+        kind = resource.group_kind
         if kind in _EVERYWHERE:
             if await self._list(resource, None) is None and self._scope:
                 await self._list(resource, self._scope)
@@ -106,7 +106,7 @@ class _ClusterReader:
             await self._list(resource, self._scope)
 
     async def _list(self, resource: Resource, namespace: str | None, page: int = 500) -> int | None:
-        """How many there are, or None if they could not be read."""
+        """Reads the objects, and gives their number or None if that is refused."""
         count = 0
         try:
             async with self._turn:
@@ -116,18 +116,18 @@ class _ClusterReader:
                         self._keep(obj)
         except ApiError as error:
             if error.status != 404:  # Its CRD went a moment ago, and its instances before that.
-                self._context.hidden.add(_kind(resource))
+                self._context.hidden.add(resource.group_kind)
                 wider = " of all namespaces" if self._scope and resource.namespaced and not namespace else ""
                 self._failed(resource.qualified + wider, error)
                 return None
         if namespace is None or not resource.namespaced:
-            self._context.instance_counts[_kind(resource)] = count
+            self._context.instance_counts[resource.group_kind] = count
         return count
 
     def _keep(self, obj: Obj) -> None:
         item = Item.of(_slim(obj))
         try:
-            if item.kind in (objects.GUARD, objects.CLUSTER_GUARD):
+            if item.kind in objects.GUARDS:
                 guard_spec(item)
             self._items[item.key] = item
         except Unreadable as error:
@@ -142,7 +142,7 @@ class _ClusterReader:
         routes = Routes(Inventory(self._items.values(), self._context))
         wanted = {defines(crd) for crd in crds if crd.deleted_at or self._may_go(routes, crd, used)}
         wanted -= set(self._context.instance_counts)
-        await asyncio.gather(*(self._count(resource) for resource in kinds if _kind(resource) in wanted))
+        await asyncio.gather(*(self._count(resource) for resource in kinds if resource.group_kind in wanted))
 
     def _may_go(self, routes: Routes, crd: Item, used: set[GroupKind]) -> bool:
         homes = [
@@ -154,7 +154,7 @@ class _ClusterReader:
         """Only those that hold up a Terminating CRD are kept: the others are not this audit's subjects."""
         listed = await self._metadata(resource, None)
         if listed is not None:
-            self._context.instance_counts[_kind(resource)] = len(listed)
+            self._context.instance_counts[resource.group_kind] = len(listed)
             crd = self._items[Key(*objects.CRD, "", resource.qualified)]
             for item in map(Item.of, listed if crd.deleted_at else ()):
                 self._items.setdefault(item.key, item)
@@ -202,10 +202,6 @@ class _ClusterReader:
             return False
         self._context.releases.append(release)
         return True
-
-
-def _kind(resource: Resource) -> GroupKind:
-    return resource.group, resource.kind
 
 
 def _resource(crd: Item) -> Resource:

@@ -1,4 +1,4 @@
-"""Documents to objects: opens Lists, tells manifests from other files, and checks the fields that count.
+"""Turns documents into objects: opens Lists, tells manifests from other files, and checks fields.
 
 A field that the rules read and that has the wrong shape makes the manifest unreadable. Passing over it
 would turn a typing mistake into "nothing to lose".
@@ -10,12 +10,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic.alias_generators import to_camel
 
-from deletionguard.api.guard import GuardSpec
-from deletionguard.api.resources import Obj
+from deletionguard.api import names, resources
+from deletionguard.api.guard import GuardSpec, NamespacedGuardSpec
+from deletionguard.api.resources import GroupKind, Obj
 from deletionguard.audit import documents, objects
-from deletionguard.audit.documents import UNRENDERED, Document, Unreadable
-from deletionguard.audit.objects import GroupKind, Item, dig, is_custom, text
+from deletionguard.audit.documents import UNRENDERED, Unreadable
+from deletionguard.audit.objects import Item, dig, is_custom, text
 
 KUSTOMIZE = "kustomize.config.k8s.io"
 
@@ -49,23 +51,34 @@ _SHAPES: dict[GroupKind, Obj] = {
     objects.CLUSTER_GUARD: {},
 }
 _GROUPS = {kind.lower(): (group, kind) for group, kind in _SHAPES}
+_OUR_KINDS = {
+    (kind.api_version, kind.kind)
+    for kind in vars(resources).values()
+    if isinstance(kind, resources.Resource) and kind.group == names.GROUP
+}
 
 
 @dataclass
 class ParsedFile:
     items: list[Item] = field(default_factory=list)
     errors: list[Unreadable] = field(default_factory=list)
-    others: list[Document] = field(default_factory=list)  # Documents that are not manifests.
+    has_others: bool = False  # Some documents are not manifests.
 
 
 def parse(data: bytes, file: str = "") -> ParsedFile:
     parsed = ParsedFile()
-    try:
-        for document in documents.read(data):
-            for value in _members(document.value):
-                _add(parsed, document._replace(value=value), file)
-    except Unreadable as error:
-        parsed.errors.append(error)
+    for document in documents.read_each(data):
+        if isinstance(document, Unreadable):
+            parsed.errors.append(document)
+            continue
+        for value in _members(document.value):
+            try:
+                if item := _item(value):
+                    item.file, item.line, item.chart_file = file, document.line, document.chart_file
+                    parsed.items.append(item)
+                parsed.has_others |= item is None
+            except Unreadable as error:
+                parsed.errors.append(Unreadable(error.reason, document.line, value))
     return parsed
 
 
@@ -81,19 +94,6 @@ def _members(value: Any) -> Iterator[Any]:
             yield from _members({**typed, **member} if isinstance(member, dict) else member)
     elif value is not None and not (kind.endswith("List") and value.get("items", ...) is None):
         yield value
-
-
-def _add(parsed: ParsedFile, document: Document, file: str) -> None:
-    try:
-        item = _item(document.value)
-    except Unreadable as error:
-        parsed.errors.append(Unreadable(error.reason, document.line))
-        return
-    if item is None:
-        parsed.others.append(document)
-        return
-    item.file, item.line, item.chart_file = file, document.line, document.chart_file
-    parsed.items.append(item)
 
 
 def _item(value: Any) -> Item | None:
@@ -112,12 +112,35 @@ def _item(value: Any) -> Item | None:
             raise Unreadable(f"a manifest has no `{name}`")
     if any("{{" in label for label in item.labels.values()):
         raise Unreadable(UNRENDERED)
-    if known and item.kind != known and not is_custom(item.key.group) and item.key.group != "extensions":
-        raise Unreadable(f"{item.api_version} has no kind {item.key.kind}; check `apiVersion` and `kind`")
+    _check_kind(item, known)
     _check(value, _SHAPES.get(item.kind, {}), "")
-    if item.kind in (objects.GUARD, objects.CLUSTER_GUARD):
-        guard_spec(item)
+    if item.kind in objects.GUARDS:
+        _check_guard(item)
     return item
+
+
+def _check_kind(item: Item, known: GroupKind | None) -> None:
+    group, kind = item.kind
+    is_ours = known in objects.GUARDS or group == names.GROUP
+    is_misspelt = known and item.kind != known and not is_custom(group) and group != "extensions"
+    if is_misspelt or (is_ours and (item.api_version, kind) not in _OUR_KINDS):
+        raise Unreadable(f"{item.api_version} has no kind {kind}; check `apiVersion` and `kind`")
+
+
+def _check_guard(guard: Item) -> None:
+    """Refuses an unknown field, as the API server does. In a cluster, one may be a newer release's."""
+    unknown = [
+        name for name in guard.body if name not in ("apiVersion", "kind", "metadata", "spec", "status")
+    ]
+    spec = guard_spec(guard)
+    unknown += [f"spec.{name}" for name in spec.unknown_fields()]
+    if guard.kind == objects.GUARD:
+        cluster_only = sorted(
+            spec.model_fields_set - {*NamespacedGuardSpec.model_fields, *(spec.model_extra or ())}
+        )
+        unknown += [f"spec.{to_camel(name)}" for name in cluster_only]
+    if unknown:
+        raise Unreadable(f"the guard {guard.key.name} has the unknown field `{unknown[0]}`")
 
 
 def _looks_like_a_manifest(value: Obj, known_kind: bool) -> bool:
@@ -149,9 +172,9 @@ def _check(value: Any, shape: Any, path: str) -> None:
 
 
 def guard_spec(item: Item) -> GuardSpec:
-    """Also applies those of the CRD's own rules that decide what a guard covers."""
+    """Reads a guard's spec, with those of the CRD's own rules that decide what it covers."""
     try:
-        spec = GuardSpec.model_validate(_without_nulls(item.spec))
+        spec = GuardSpec.model_validate(_without_nulls(item.spec), by_name=False)
     except ValidationError as error:
         first = error.errors()[0]
         path = ".".join(map(str, ("spec", *first["loc"])))
@@ -160,13 +183,13 @@ def guard_spec(item: Item) -> GuardSpec:
         raise Unreadable(f"the guard {item.key.name} needs exactly one of name and selector in each target")
     if any(len(gate.model_fields_set - {"name", "timeout", "when"}) != 1 for gate in spec.gates):
         raise Unreadable(
-            f"the guard {item.key.name} needs exactly one type, such as `snapshot: {{}}`, in each gate"
+            f"the guard {item.key.name} needs exactly one type, such as `snapshot`, in each gate"
         )
     return spec
 
 
 def _without_nulls(value: Any) -> Any:
-    """As the API server drops them."""
+    """Drops null fields, as the API server does."""
     if isinstance(value, dict):
         return {key: _without_nulls(member) for key, member in value.items() if member is not None}
     return [_without_nulls(member) for member in value] if isinstance(value, list) else value

@@ -1,4 +1,4 @@
-"""An object as the rules see it, whether it came from a file, a Helm release or a cluster."""
+"""Defines an object as the rules see it, whether it came from a file, a Helm release or a cluster."""
 
 import re
 from collections.abc import Iterator
@@ -6,46 +6,47 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from deletionguard.api import resources
-from deletionguard.api.resources import Obj, Resource, group_of
+from deletionguard.api.resources import GroupKind, Obj, group_of
 
-GroupKind = tuple[str, str]
-
-
-def _kind(resource: Resource) -> GroupKind:
-    return resource.group, resource.kind
-
-
-CLAIM = _kind(resources.CLAIM)
-VOLUME = _kind(resources.VOLUME)
-NAMESPACE = _kind(resources.NAMESPACE)
-CRD = _kind(resources.CRD)
-POD = _kind(resources.POD)
-STATEFUL_SET = _kind(resources.STATEFUL_SET)
-CRON_JOB = _kind(resources.CRON_JOB)
-STORAGE_CLASS = _kind(resources.STORAGE_CLASS)
-SNAPSHOT = _kind(resources.SNAPSHOT)
-SNAPSHOT_CLASS = _kind(resources.SNAPSHOT_CLASS)
-SNAPSHOT_CONTENT = _kind(resources.SNAPSHOT_CONTENT)
-GUARD = _kind(resources.GUARD)
-CLUSTER_GUARD = _kind(resources.CLUSTER_GUARD)
-WORKLOADS = frozenset(map(_kind, resources.WORKLOADS))
+CLAIM = resources.CLAIM.group_kind
+VOLUME = resources.VOLUME.group_kind
+NAMESPACE = resources.NAMESPACE.group_kind
+CRD = resources.CRD.group_kind
+POD = resources.POD.group_kind
+STATEFUL_SET = resources.STATEFUL_SET.group_kind
+CRON_JOB = resources.CRON_JOB.group_kind
+STORAGE_CLASS = resources.STORAGE_CLASS.group_kind
+SNAPSHOT = resources.SNAPSHOT.group_kind
+SNAPSHOT_CLASS = resources.SNAPSHOT_CLASS.group_kind
+SNAPSHOT_CONTENT = resources.SNAPSHOT_CONTENT.group_kind
+GUARD = resources.GUARD.group_kind
+CLUSTER_GUARD = resources.CLUSTER_GUARD.group_kind
+GUARDS = (GUARD, CLUSTER_GUARD)
+SECRET = resources.SECRET.group_kind
+WORKLOADS = frozenset(workload.group_kind for workload in resources.WORKLOADS)
 APPLICATION = ("argoproj.io", "Application")
 APPLICATION_SET = ("argoproj.io", "ApplicationSet")
 KUSTOMIZATION = ("kustomize.toolkit.fluxcd.io", "Kustomization")
 HELM_RELEASE = ("helm.toolkit.fluxcd.io", "HelmRelease")
 RESOURCE_SET = ("fluxcd.controlplane.io", "ResourceSet")
-DEPLOYERS = frozenset({APPLICATION, APPLICATION_SET, KUSTOMIZATION, HELM_RELEASE, RESOURCE_SET})
+GITOPS_APPS = frozenset({APPLICATION, APPLICATION_SET, KUSTOMIZATION, HELM_RELEASE, RESOURCE_SET})
 FOLDER = ("", "Folder")  # Stands for a folder that nothing deploys, when not all of it could be seen.
 XRD = ("apiextensions.crossplane.io", "CompositeResourceDefinition")
 
 # Kubernetes' own groups have no dot, or one word before `k8s.io`; these few have two.
 _BUILT_IN = re.compile(r"[^.]*|([^.]+|rbac\.authorization|(flowcontrol|internal)\.apiserver)\.k8s\.io")
+# Settings and lines that cannot change which objects there are.
+_IMAGE_SETTING = re.compile(
+    r"(^|[._])(image(\.(repository|registry))?|(new|image_?)?tag|digest)(\.value|\.name)?$|kustomize\.images\.",
+    re.IGNORECASE,
+)
+_HARMLESS_LINE = re.compile(r"\s*($|#|(- )?(image|tag|newTag|digest): *[^\s{])")
 _TRUE = frozenset({"true", "yes", "on", "y"})
 _FALSE = frozenset({"false", "no", "off", "n"})
 ARGO_FINALIZER = "resources-finalizer.argocd.argoproj.io"
 GENERATED = "the Applications that it generates"
-PLUGIN = "its plugin"
 NEVER_RUN = "a repository's plugins are never run"
+REMOTE_BASE = "a remote base is not fetched"
 MAX_NESTING = 30
 
 
@@ -73,7 +74,7 @@ def flag(value: Any, *path: str) -> bool:
 
 
 def is_off(value: Any, *path: str) -> bool:
-    """Switched off in so many words; absent is not off."""
+    """Says if it is switched off in so many words. Absent is not off."""
     return text(value, *path).lower() in _FALSE
 
 
@@ -97,7 +98,7 @@ def pairs(value: Any, *path: str) -> dict[str, str]:
 
 
 def merged(*layers: Any) -> dict[str, Any]:
-    """Later mappings win, key by key at any depth, as with Helm's values. Anything else counts as empty."""
+    """Merges mappings as Helm does values: later ones win, at any depth. Anything else counts as empty."""
     result: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items() if isinstance(layer, dict) else ():
@@ -106,7 +107,7 @@ def merged(*layers: Any) -> dict[str, Any]:
 
 
 def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Each scalar with its dotted path. A list's entry goes by its name if it has one."""
+    """Yields each scalar with its dotted path. A list's entry goes by its name if it has one."""
     if not isinstance(value, dict | list):
         yield path, value
     for name, member in members(value):
@@ -124,28 +125,43 @@ def members(value: Any) -> Iterator[tuple[str, Any]]:
         yield from zip(names if are_distinct else map(str, range(len(value))), value, strict=True)
 
 
+def significant_lines(value: Any) -> list[str]:
+    """Lists what settings or files say, without comments and without what only chooses an image."""
+    lines = []
+    for path, leaf in sorted(leaves(value), key=lambda pair: pair[0]):
+        written = leaf.decode(errors="backslashreplace") if isinstance(leaf, bytes) else text(leaf)
+        if "\n" in written:
+            lines += [f"{path}: {line}" for line in written.splitlines() if not _HARMLESS_LINE.match(line)]
+        elif written and not _IMAGE_SETTING.search(path):
+            lines.append(f"{path}: {written}")
+    return lines
+
+
 class UnseenRelease(NamedTuple):
-    """A Helm release whose chart could not be had."""
+    """Describes a Helm release whose chart could not be had."""
 
     namespace: str
     repository: str
+    name: str
     version: str
     values: dict[str, Any]
 
 
 class Unseen(NamedTuple):
-    """Part of what a deployer deploys that could not be rendered."""
+    """Describes a part of what a GitOps application deploys that could not be rendered."""
 
     what: str  # The same on both sides of a plan, for the same thing.
     why: str
-    inputs: Any = None  # While this stays the same, so does what is hidden.
+    inputs: Any = None  # Mappings and lists. While they stay the same, so does what is hidden.
     release: UnseenRelease | None = None
     failed: bool = False  # It should have rendered, and did not.
-    is_elsewhere: bool = False  # The deployer's whole source is not here.
+    is_elsewhere: bool = False  # The GitOps application's whole source is not here.
     hides_objects: bool = True  # Else the objects are known, but perhaps not exactly.
+    address: str = ""  # Of a remote base.
 
     def is_unchanged_in(self, others: "list[Unseen]") -> bool:
-        return any((other.what, other.inputs) == (self.what, self.inputs) for other in others)
+        inputs = [other.inputs for other in others if other.what == self.what]
+        return self.inputs in inputs or significant_lines(self.inputs) in map(significant_lines, inputs)
 
     @classmethod
     def elsewhere(cls, path: str, inputs: Any) -> "Unseen":
@@ -153,7 +169,7 @@ class Unseen(NamedTuple):
 
 
 class Key(NamedTuple):
-    """An identity. The version is no part of it: a new apiVersion deletes nothing."""
+    """Identifies an object. The version is no part of it: a new apiVersion deletes nothing."""
 
     group: str
     kind: str
@@ -178,11 +194,13 @@ class Item:
     made_up_keys: tuple[str, ...] = ()  # Of a Secret: the passwords that a chart seems to have generated.
     # Where it comes from in a repository.
     entry_point: str = "."
-    deployer: "Item | None" = None
+    overlay: str = ""  # The folder that was built, if the file lies outside it.
+    app: "Item | None" = None
     cluster: str = ""  # Empty for the cluster in which the sync tool runs.
-    # Of a deployer.
+    # Of a GitOps application.
     unseen: list[Unseen] = field(default_factory=list)
     chart_name: str = ""
+    is_obeyed: bool = False  # Argo CD is known to read its own Prune, Delete or applicationsSync.
 
     @classmethod
     def of(cls, obj: Obj) -> "Item":
@@ -215,6 +233,10 @@ class Item:
     def deleted_at(self) -> str:
         return text(self.body, "metadata", "deletionTimestamp")
 
+    @property
+    def unseen_releases(self) -> list[UnseenRelease]:
+        return [unseen.release for unseen in self.unseen if unseen.release]
+
     def options(self, annotation: str) -> list[str]:
         return [option.strip() for option in self.annotations.get(annotation, "").split(",")]
 
@@ -223,23 +245,26 @@ class Item:
 
 
 class Unchecked(NamedTuple):
-    """Something that could not be read, and so may hide a loss."""
+    """Names something that could not be read, and so may hide a loss."""
 
     what: str
     why: str
+    path: str = ""  # The file, if this is a part of one. Else the entry point, if there is one.
+    at_stake: str = ""  # The text that was not understood, or what the change does to it.
+    is_wrong_input: bool = False  # The command was given nothing that it could check.
 
 
-def destination_namespace(deployer: Item) -> str:
-    stated = text(deployer.spec, "destination", "namespace") or text(deployer.spec, "targetNamespace")
-    is_beside = deployer.kind in (HELM_RELEASE, APPLICATION_SET)
-    return stated or (deployer.key.namespace if is_beside else "")
+def destination_namespace(app: Item) -> str:
+    stated = text(app.spec, "destination", "namespace") or text(app.spec, "targetNamespace")
+    is_beside = app.kind in (HELM_RELEASE, APPLICATION_SET)
+    return stated or (app.key.namespace if is_beside else "")
 
 
-def destination_cluster(deployer: Item) -> str:
-    destination = text(deployer.spec, "destination", "name") or text(deployer.spec, "destination", "server")
-    named = destination or text(deployer.spec, "kubeConfig", "secretRef", "name")
+def destination_cluster(app: Item) -> str:
+    destination = text(app.spec, "destination", "name") or text(app.spec, "destination", "server")
+    named = destination or text(app.spec, "kubeConfig", "secretRef", "name")
     is_own = named in ("", "in-cluster") or "kubernetes.default.svc" in named
-    return deployer.cluster if is_own else named
+    return app.cluster if is_own else named
 
 
 def release_name(helm_release: Item) -> str:
@@ -249,9 +274,9 @@ def release_name(helm_release: Item) -> str:
 
 
 def apps_above(item: Item) -> list[Item]:
-    """Nearest first."""
+    """Gives the GitOps applications that deploy it, nearest first."""
     found = []
-    while item.deployer:
-        item = item.deployer
+    while item.app:
+        item = item.app
         found.append(item)
     return found

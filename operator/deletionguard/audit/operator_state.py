@@ -1,4 +1,4 @@
-"""An inventory as the operator would see it, so that the operator's own logic can be asked about it."""
+"""Shows an inventory as the operator would see it, so that the operator's own logic can be asked."""
 
 from collections.abc import Mapping
 

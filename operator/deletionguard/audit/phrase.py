@@ -1,4 +1,4 @@
-"""Sentences that keep our words apart from users' text, so that each output can quote it in its own way."""
+"""Keeps our words apart from users' text in a sentence, so that each output can quote it in its own way."""
 
 from collections.abc import Callable, Sequence
 from typing import LiteralString

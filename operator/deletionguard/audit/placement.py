@@ -5,9 +5,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from deletionguard.audit import objects
+from deletionguard.api.resources import GroupKind
+from deletionguard.audit import installs, objects
 from deletionguard.audit.inventory import AuditContext, Inventory, defines
-from deletionguard.audit.objects import GroupKind, Item, Key, dig, merged, text
+from deletionguard.audit.objects import Item, Key, dig, merged, text
 from deletionguard.audit.source import ManifestSource
 
 _CLUSTER_SCOPED = frozenset(
@@ -33,7 +34,7 @@ class _Origin(NamedTuple):
 
 @dataclass
 class _Environment:
-    """Entry points that can share a cluster, since no two of them define the same object."""
+    """Groups entry points that can share a cluster, since no two of them define the same object."""
 
     cluster: str
     origins: list[_Origin] = field(default_factory=list)
@@ -46,25 +47,40 @@ class _Environment:
 
 
 def inventories(namespace: str | None, *sides: ManifestSource) -> list[list[Inventory]]:
-    """For each environment, an inventory of each side. There is always at least one environment."""
-    scopes = _stated_scopes([item for side in sides for item in side.items])
-    assumed = {item for side in sides for item in side.items if _place(item, scopes, namespace)}
+    """Gives an inventory of each side for each environment. There is always at least one environment."""
+    everything = [item for side in sides for item in side.items]
+    scopes = _stated_scopes(everything)
+    assumed = {item for item in everything if _place(item, scopes, namespace)}
+    installs.mark_obeyed(everything)
+    exemptions = installs.exemptions(everything)
     by_origin: list[dict[_Origin, list[Item]]] = [defaultdict(list) for _ in sides]
     for grouped, side in zip(by_origin, sides, strict=True):
         for item in side.items:
             grouped[_Origin(item.cluster, item.entry_point)].append(item)
     result = []
     for environment in _environments(by_origin):
-        own = [[item for origin in environment.origins for item in grouped[origin]] for grouped in by_origin]
-        deployers = _apps_elsewhere([item for items in own for item in items])
-        contents = [
-            [item for item in side.items if (item.cluster, item.key) in deployers] + items
-            if deployers
-            else items
-            for side, items in zip(sides, own, strict=True)
-        ]
-        result.append([_inventory(items, environment.cluster, assumed) for items in contents])
+        contents = _contents(environment, by_origin, sides)
+        result.append(
+            [
+                _inventory(items, AuditContext(cluster=environment.cluster, exemptions=exemptions), assumed)
+                for items in contents
+            ]
+        )
     return result
+
+
+def _contents(
+    environment: _Environment, by_origin: list[dict[_Origin, list[Item]]], sides: tuple[ManifestSource, ...]
+) -> list[list[Item]]:
+    """Gives each side's objects, after the GitOps applications that deploy them from another cluster."""
+    own = [[item for origin in environment.origins for item in grouped[origin]] for grouped in by_origin]
+    remote = (item for items in own for item in items if item.cluster)
+    above = {(app.cluster, app.key) for item in remote for app in objects.apps_above(item)}
+    elsewhere = {place for place in above if place[0] != environment.cluster}
+    return [
+        [item for item in side.items if (item.cluster, item.key) in elsewhere] + items
+        for side, items in zip(sides, own, strict=True)
+    ]
 
 
 def _environments(by_origin: list[dict[_Origin, list[Item]]]) -> list[_Environment]:
@@ -85,31 +101,26 @@ def _environments(by_origin: list[dict[_Origin, list[Item]]]) -> list[_Environme
     return environments
 
 
-def _apps_elsewhere(items: list[Item]) -> set[tuple[str, Key]]:
-    above = ((item, deployer) for item in items if item.cluster for deployer in objects.apps_above(item))
-    return {(deployer.cluster, deployer.key) for item, deployer in above if deployer.cluster != item.cluster}
-
-
-def _inventory(items: list[Item], cluster: str, assumed: set[Item]) -> Inventory:
-    context = AuditContext(cluster=cluster, without_namespace={item.key for item in items if item in assumed})
+def _inventory(items: list[Item], context: AuditContext, assumed: set[Item]) -> Inventory:
+    context.without_namespace = {item.key for item in items if item in assumed}
     placed: dict[Key, Item] = {}
-    deployers: dict[Key, dict[Key, None]] = defaultdict(dict)
+    apps: dict[Key, dict[Key, None]] = defaultdict(dict)
     repeated: dict[Key, None] = {}
     for item in items:
-        if item.deployer and item.deployer.key != item.key:
-            deployers[item.key][item.deployer.key] = None
+        if item.app and item.app.key != item.key:
+            apps[item.key][item.app.key] = None
         earlier = placed.setdefault(item.key, item)
-        if earlier is not item and earlier.deployer is item.deployer:
+        if earlier is not item and earlier.app is item.app:
             repeated[item.key] = None
             placed[item.key] = _patched(earlier, item)
-    for key, found in deployers.items():
-        context.deployed_by[key] = [placed[deployer] for deployer in found if deployer in placed]
+    for key, found in apps.items():
+        context.deployed_by[key] = [placed[app] for app in found if app in placed]
     context.repeated = list(repeated)
     return Inventory(placed.values(), context)
 
 
 def _stated_scopes(items: list[Item]) -> dict[GroupKind, bool]:
-    """Whether each kind is cluster-scoped."""
+    """Says for each kind if it is cluster-scoped."""
     scopes = dict.fromkeys(_CUSTOM_CLUSTER_SCOPED, True)
     for item in items:
         if item.kind == objects.CRD:
@@ -144,7 +155,7 @@ def _place(item: Item, scopes: dict[GroupKind, bool], namespace: str | None) -> 
 
 
 def _patched(earlier: Item, later: Item) -> Item:
-    if later.kind in (objects.GUARD, objects.CLUSTER_GUARD):
+    if later.kind in objects.GUARDS:
         return later
     both = Item.of(merged(earlier.body, later.body))
     return replace(earlier, body=both.body, labels=both.labels, annotations=both.annotations)

@@ -1,26 +1,34 @@
-"""Whether the guards that cover an object do anything for it.
+"""Says if the guards that cover an object do anything for it.
 
 What a guard covers is the operator's decision (`guards.coverage`), and what a gate does is the gate's own
 declaration. This module only puts the two into sentences.
 """
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import NamedTuple
 
 from deletionguard.api import duration
 from deletionguard.api.gates import Gate
 from deletionguard.api.guard import GuardSpec
 from deletionguard.audit import objects, retirement
-from deletionguard.audit.inventory import Inventory
+from deletionguard.audit.inventory import Inventory, defines
 from deletionguard.audit.manifests import guard_spec
-from deletionguard.audit.objects import Item, Key, number, words
+from deletionguard.audit.objects import Item, Key, entries, number, text, words
 from deletionguard.audit.operator_state import NAME_LABEL, OperatorState
 from deletionguard.audit.phrase import Phrase
 from deletionguard.cache.stored_spec import GuardKey
 from deletionguard.guards import coverage
 
 _CLAIMS_IN_STATUS = 100
+_KINDS_OF_GROUP = {
+    "": "ConfigMap Endpoints Event LimitRange Namespace Node PersistentVolume PersistentVolumeClaim Pod "
+    "PodTemplate ReplicationController ResourceQuota Secret Service ServiceAccount",
+    "apps": "ControllerRevision DaemonSet Deployment ReplicaSet StatefulSet",
+    "batch": "CronJob Job",
+}
 _ON_KIND = re.compile(r"""target\.kind\s*(==|!=)\s*(['"])(\w+)\2""")
 
 
@@ -28,6 +36,11 @@ _ON_KIND = re.compile(r"""target\.kind\s*(==|!=)\s*(['"])(\w+)\2""")
 class AuditedGuard:
     item: Item
     spec: GuardSpec
+    is_exempt: bool = False  # Its namespace is among the chart's exemptNamespaces.
+
+    @property
+    def holds(self) -> bool:
+        return self.spec.holds and not self.is_exempt
 
     @property
     def key(self) -> GuardKey:
@@ -69,15 +82,40 @@ class GuardCoverage:
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
         items = (*inventory.of_kind(objects.GUARD), *inventory.of_kind(objects.CLUSTER_GUARD))
-        self.all = {item.key: AuditedGuard(item, guard_spec(item)) for item in items}
+        self.all = {item.key: AuditedGuard(item, guard_spec(item), self._is_exempt(item)) for item in items}
         self._operator = OperatorState(inventory, {guard.key: guard.spec for guard in self.all.values()})
 
+    def _is_exempt(self, guard: Item) -> bool:
+        name = guard.key.namespace
+        namespace = self._inventory.get(objects.NAMESPACE, "", name)
+        labels = (namespace.labels if namespace else {}) | {NAME_LABEL: name}
+        reasons = [text(condition, "reason") for condition in entries(guard.body, "status", "conditions")]
+        is_listed = any(exempt.include(name, labels) for exempt in self._inventory.context.exemptions)
+        return "Exempt" in reasons or (bool(name) and is_listed)
+
+    def unknown_targets(self) -> Iterator[tuple[Item, str]]:
+        """Yields the guards in files that would not be Ready, because a target's kind does not exist."""
+        if self._inventory.context.live or not self.all:
+            return
+        known = {key[:2] for key in self._inventory.items} | {objects.CRD, objects.STORAGE_CLASS}
+        known |= set(map(defines, self._inventory.of_kind(objects.CRD)))
+        known |= {(group, kind) for group, kinds in _KINDS_OF_GROUP.items() for kind in kinds.split()}
+        spellings = [f"{group}/{kind}".lower() for group, kind in known]
+        for guard in self.all.values():
+            for target in (target for target in guard.spec.targets if target.group_kind not in known):
+                is_near = get_close_matches("/".join(target.group_kind).lower(), spellings, 1, 0.95)
+                if is_near or target.group_kind[0] in _KINDS_OF_GROUP:
+                    yield (
+                        guard.item,
+                        f"{target.api_version} has no kind {target.kind}, so that target guards nothing",
+                    )
+
     def naming(self, item: Item) -> list[AuditedGuard]:
-        """The guards that name the object itself."""
+        """Gives the guards that name the object itself."""
         return [cover.guard for cover in self.covers(item) if cover.target is item]
 
     def covers(self, item: Item) -> list[Cover]:
-        """One for each guard. The object need not be in the inventory."""
+        """Gives one cover for each guard. The object need not be in the inventory."""
         if not self.all:
             return []
         state, watched = self._operator.state, self._operator.watched(item)
@@ -126,7 +164,7 @@ class GuardCoverage:
         guard = self.all.get(key)
         if guard and item.kind == objects.CLAIM and _is_listed_in_status(item, guard):
             return Protection.by(guard, effect_of(Cover(guard, guard.item), item, on_volumes=on_volumes))
-        return Protection([], [Phrase("{} no longer names it, and lets go after lingerFor", key)])
+        return Protection([], [Phrase("{} no longer names it, and allows its deletion after lingerFor", key)])
 
 
 def _object_key(key: GuardKey) -> Key:
@@ -143,22 +181,27 @@ def _is_listed_in_status(claim: Item, guard: AuditedGuard) -> bool:
 
 
 def effect_of(cover: Cover, item: Item, *, on_volumes: bool, in_use: bool = False) -> GuardEffect:
-    """Whether the guard saves the object's data or refuses its deletion, and a sentence that says so."""
+    """Says whether the guard saves the object's data or refuses its deletion, and why."""
     guard, spec = cover.guard, cover.guard.spec
-    direct = cover.target is item
-    is_through = not direct and cover.target is not guard.item
+    is_through = cover.target not in (item, guard.item)
     who = Phrase("{} through {}", guard, cover.target) if is_through else Phrase("{}", guard)
-    if not spec.holds:
-        return GuardEffect(False, Phrase("{} is in mode {}, which holds nothing", who, spec.mode))
+    if not guard.holds:
+        why = Phrase("one of the exemptNamespaces") if guard.is_exempt else Phrase("mode {}", spec.mode)
+        return GuardEffect(False, Phrase("{} is in {}, so it holds nothing", who, why))
     if spec.mode == "Locked":
         return GuardEffect(True, Phrase("{} (Locked)", who))
-    keep_for = duration.parse(spec.keep_for)
     relevant = [gate for gate in spec.gates if on_volumes or not gate.settings.preserving]
     if is_retired(cover, item):
         relevant = [gate for gate in relevant if not retirement.reads_retire(gate)]
+    return _effect_of_gates(relevant, cover, item, who, in_use)
+
+
+def _effect_of_gates(gates: list[Gate], cover: Cover, item: Item, who: Phrase, in_use: bool) -> GuardEffect:
+    spec, direct = cover.guard.spec, cover.target is item
+    keep_for = duration.parse(spec.keep_for)
     acting = [
         gate
-        for gate in relevant
+        for gate in gates
         if gate.settings.protects(item.kind, direct=direct, keep_for=keep_for, in_use=in_use)
     ]
     if certain := [gate.type for gate in acting if is_never_skipped(gate, item)]:
@@ -167,14 +210,14 @@ def effect_of(cover: Cover, item: Item, *, on_volumes: bool, in_use: bool = Fals
         return GuardEffect(False, Phrase("{} acts only when {}", who, acting[0].when))
     if is_retired(cover, item):
         return GuardEffect(False, Phrase("{} lists it in retire, and saves nothing", who))
-    if not keep_for and any(gate.settings.preserving for gate in relevant):
+    if not keep_for and any(gate.settings.preserving for gate in gates):
         return GuardEffect(False, Phrase("{} keeps nothing, because its keepFor is {}", who, spec.keep_for))
     return GuardEffect(False, Phrase("{} has no gate that saves it or refuses its deletion", who))
 
 
 def is_retired(cover: Cover, item: Item) -> bool:
     guard = cover.guard
-    is_asked = guard.spec.holds and any(map(retirement.reads_retire, guard.spec.gates))
+    is_asked = guard.holds and any(map(retirement.reads_retire, guard.spec.gates))
     return is_asked and any(
         retirement.is_listed(guard.item, guard.spec, named) for named in (item, cover.target)
     )

@@ -1,14 +1,15 @@
-"""Which objects a change deletes: those that their tool no longer wants, and all that they take along."""
+"""Finds the objects that a change deletes: what their tool no longer wants, and what goes with it."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
+from deletionguard.api.resources import GroupKind
 from deletionguard.audit import edits, helm, objects, workloads
 from deletionguard.audit.edits import SyncTool
 from deletionguard.audit.inventory import Inventory, defines
-from deletionguard.audit.objects import GroupKind, Item, Key, flag, text
+from deletionguard.audit.objects import Item, Key, flag, text, words
 from deletionguard.audit.phrase import Phrase
 from deletionguard.audit.routes import (
     KEEP,
@@ -26,15 +27,17 @@ _TOOLS: dict[GroupKind, SyncTool] = {
     objects.KUSTOMIZATION: "flux",
     objects.HELM_RELEASE: "helm",
 }
+_NO_DELETION = {"create-only", "create-update"}
 
 
 class Cause(NamedTuple):
     why: Phrase
-    container: Item | None = None  # None: the object gets a DELETE of its own.
+    parent: Item | None = None  # None: the object gets a DELETE of its own.
 
 
 class Removals:
-    def __init__(self, old: Inventory, new: Inventory, tool: SyncTool | None) -> None:
+    def __init__(self, old: Inventory, new: Inventory, tool: SyncTool | None, unknown: set[Key]) -> None:
+        """Leaves out the `unknown` objects, which may be in what could not be read of the new side."""
         self._old, self._new, self._tool = old, new, tool
         self._routes = Routes(old)
         self.deleted: dict[Item, list[Cause]] = {}
@@ -42,24 +45,32 @@ class Removals:
         self._written = [item for item in old.items.values() if not item.implied]
         self._deployed: dict[Key, list[Item]] = defaultdict(list)
         for item in self._written:
-            for deployer in self._apps(item):
-                self._deployed[deployer.key].append(item)
-        self._successors = _successors(_only_in(old, new), _only_in(new, old))
+            for app in self._apps(item):
+                self._deployed[app.key].append(item)
+        self.successors = _successors(_only_in(old, new), _only_in(new, old))
         self._changed_sources = self._sources_with_changes()
+        (failed, without_chart), unknown = _newly_unseen(old, new), unknown - new.items.keys()
+        # What may still be there, unseen, is reported as unchecked and not as deleted.
+        self.unknown = {
+            item for item in self._written if item.key in unknown or _is_under(item, failed | unknown)
+        }
+        missing = (item for item in _only_in(old, new) if item.chart_file and item not in self.unknown)
+        self.in_unseen_charts = [item for item in missing if _is_under(item, without_chart)]
+        self.unknown.update(self.in_unseen_charts)
         for item in self._written:
-            if not self._is_hidden_by_a_failure(item):
+            if item not in self.unknown:
                 self._judge(item)
         self._scale_down()
         self._cascade()
 
-    def deployed_by(self, deployer: Item) -> list[Item]:
-        return self._deployed.get(deployer.key, [])
+    def deployed_by(self, app: Item) -> list[Item]:
+        return self._deployed.get(app.key, [])
 
-    def tool_of(self, deployer: Item | None) -> SyncTool | None:
-        return _TOOLS.get(deployer.kind) if deployer else self._tool
+    def tool_of(self, app: Item | None) -> SyncTool | None:
+        return _TOOLS.get(app.kind) if app else self._tool
 
     def syncs(self, item: Item) -> bool:
-        """Whether anything changes that is applied together with it."""
+        """Says if anything changes that is applied together with it."""
         return _source_of(item) in self._changed_sources
 
     def _sources_with_changes(self) -> set[Key | str]:
@@ -77,71 +88,62 @@ class Removals:
     def _apps(self, item: Item) -> list[Item]:
         if item.key in self._old.context.deployed_by:
             return self._old.context.deployed_by[item.key]
-        labelled = self._routes.deployer(item)
+        labelled = self._routes.app(item)
         return [labelled] if labelled and labelled is not item else []
 
-    def _is_hidden_by_a_failure(self, item: Item) -> bool:
-        """What did not render is not known to be gone. It is reported as unchecked instead."""
-        folder = Key(*objects.FOLDER, "", item.entry_point)
-        for key in (*(deployer.key for deployer in objects.apps_above(item)), folder):
-            before, after = self._old.items.get(key), self._new.items.get(key)
-            known = before.unseen if before else []
-            for unseen in after.unseen if after else ():
-                if (unseen.failed or unseen.is_elsewhere) and not unseen.is_unchanged_in(known):
-                    return True
-        return False
-
     def _judge(self, item: Item) -> None:
-        after, deployers = self._after(item), self._apps(item)
+        after, apps = self._after(item), self._apps(item)
         if after is None:
             if item.kind != objects.FOLDER or self._is_removed_folder(item):
-                self._removed(item, deployers)
+                self._removed(item, apps)
             return
         takers = self._new.context.deployed_by.get(item.key, [])
-        for deployer in self._old.context.deployed_by.get(item.key, []):
-            if deployer.key not in {taker.key for taker in takers}:
-                self._dropped(item, deployer, _handover(deployer, takers))
-            elif self._is_reinstalled(deployer):
-                self._dropped(item, deployer, Phrase("Flux uninstalls {} and installs it again", deployer))
-        applier = self._after(deployers[0]) if deployers else None
+        for app in self._old.context.deployed_by.get(item.key, []):
+            if app.key not in {taker.key for taker in takers}:
+                self._dropped(item, app, _handover(app, takers))
+            elif self._is_reinstalled(app):
+                self._dropped(item, app, Phrase("Flux uninstalls {} and installs it again", app))
+        applier = self._after(apps[0]) if apps else None
         why = edits.replacement(item, after, applier, self.tool_of(applier), partial(self.syncs, item))
         if why and item.kind != objects.FOLDER:
             self._delete(item, Cause(why))
 
-    def _removed(self, item: Item, deployers: list[Item]) -> None:
-        for deployer in deployers:
-            self._dropped(item, deployer, self._removal(item))
-        # A bootstrap folder often deploys itself, by way of deployers that then all go together.
+    def _removed(self, item: Item, apps: list[Item]) -> None:
+        for app in apps:
+            self._dropped(item, app, self._removal(item))
+        # A bootstrap folder often deploys itself, by way of GitOps applications that then all go together.
         is_root = (
-            item.kind in objects.DEPLOYERS
-            and item.deployer is None
+            item.kind in objects.GITOPS_APPS
+            and item.app is None
             and item.key in self._old.context.deployed_by
         )
-        goes_with_them = is_root and not any(map(self._after, deployers))
-        if (not deployers or goes_with_them) and not self._is_adopted(item):
+        goes_with_them = is_root and not any(map(self._after, apps))
+        if self._is_adopted(item) and not apps:
+            self.unknown.add(item)
+        elif not apps or goes_with_them:
             self._dropped(item, None, self._removal(item))
 
     def _is_adopted(self, item: Item) -> bool:
-        """Its namespace was only assumed, until this change gave it a deployer that states one."""
-        successor = self._successors.get(item.key)
+        """Its namespace was only assumed, until this change gave it a GitOps application that states one."""
+        successor = self.successors.get(item.key)
         is_same_name = successor is not None and successor.name == item.key.name
         is_deployed = is_same_name and successor in self._new.context.deployed_by
         return is_deployed and item.key in self._old.context.without_namespace
 
     def _is_removed_folder(self, folder: Item) -> bool:
-        """One that did not render is unchecked instead."""
+        """Leaves out a folder that did not render, which is unchecked instead."""
         stays = any(item.entry_point == folder.key.name for item in self._new.items.values())
         return not stays and not any(unseen.failed for unseen in folder.unseen)
 
-    def _is_reinstalled(self, deployer: Item) -> bool:
-        after = self._after(deployer)
-        return bool(after and reinstall_reason(deployer, after))
+    def _is_reinstalled(self, app: Item) -> bool:
+        after = self._after(app)
+        return bool(after and reinstall_reason(app, after))
 
-    def _dropped(self, item: Item, deployer: Item | None, why: Phrase) -> None:
-        """The deployer no longer has the object. If the deployer goes too, the cascade decides."""
-        if deployer and self._after(deployer) is None:
-            spared = Phrase("the removal of {} does not delete it", deployer)
-        elif found := self._spared(item, deployer):
+    def _dropped(self, item: Item, app: Item | None, why: Phrase) -> None:
+        """Handles an object that `app` no longer has. If that goes too, the cascade decides."""
+        if app and self._after(app) is None:
+            spared = Phrase("the removal of {} does not delete it", app)
+        elif found := self._spared(item, app):
             spared = found
         else:
             self._delete(item, Cause(why))
@@ -153,21 +155,21 @@ class Removals:
         self.deleted.setdefault(item, []).append(cause)
 
     def _removal(self, item: Item) -> Phrase:
-        successor = self._successors.get(item.key)
+        successor = self.successors.get(item.key)
         if successor is None:
             return Phrase("removed")
         if successor.name == item.key.name:
             return Phrase("moved to namespace {}, as a new object", successor.namespace)
         return Phrase("replaced by {}, a new object", successor.name)
 
-    def _spared(self, item: Item, deployer: Item | None) -> Phrase | None:
+    def _spared(self, item: Item, app: Item | None) -> Phrase | None:
         """With no tool known, an annotation that only one tool reads is a sign of that tool."""
-        tool, after = self.tool_of(deployer), self._after(deployer) if deployer else None
-        if deployer and after and (spared := _spared_by_deployer(deployer, after)):
+        tool, after = self.tool_of(app), self._after(app) if app else None
+        if app and after and (spared := _spared_by_app(app, after)):
             return spared
         if edits.is_hook(item, tool):
             return Phrase("a hook is not pruned")
-        if item.kind == objects.CRD and (spared := _spared_crd(item, deployer, tool)):
+        if item.kind == objects.CRD and (spared := _spared_crd(item, app, tool)):
             return spared
         if tool in ("argocd", None) and argo_option(item, "Prune", after) == "false":
             return Phrase("it has {}", "Prune=false")
@@ -176,12 +178,13 @@ class Removals:
         return Phrase("it has {}", KEEP) if tool == "helm" and helm.keeps(item) else None
 
     def hints(self, item: Item) -> list[Phrase]:
-        hints = []
-        if helm.keeps(item) and self._tool is None and not item.implied and not item.deployer:
+        apps = self._apps(next(iter(self._old.users(item)), item) if item.implied else item)
+        hints = list(_ignored_settings([each for app in apps for each in (app, *objects.apps_above(app))]))
+        if helm.keeps(item) and self._tool is None and not item.implied and not item.app:
             hints.append(
                 Phrase("{} stops Helm but not a prune; if Helm applies this, pass {}", KEEP, "--tool helm")
             )
-        successor = self._successors.get(item.key)
+        successor = self.successors.get(item.key)
         assumed = (
             item.key in self._old.context.without_namespace
             or successor in self._new.context.without_namespace
@@ -209,26 +212,43 @@ class Removals:
 
     def _cascade(self) -> None:
         queue = list(self.deleted)
-        for container in queue:
-            for item in self._contents(container):
+        for parent in queue:
+            for item in self._contents(parent):
                 if item not in self.deleted:
                     queue.append(item)
-                self._delete(item, Cause(Phrase("goes with {}", container), container))
+                self._delete(item, Cause(Phrase("goes with {}", parent), parent))
 
-    def _contents(self, container: Item) -> Iterator[Item]:
-        yield from self._old.owned(container)
-        if container.kind == objects.NAMESPACE:
-            yield from self._old.in_namespace(container.key.name)
-        elif container.kind == objects.CRD:
-            yield from self._old.of_kind(defines(container))
-        elif container.kind == objects.APPLICATION_SET:  # It owns them, whatever its policy.
-            yield from self.deployed_by(container)
-        elif container.kind in objects.DEPLOYERS and cascades(container):
-            yield from (item for item in self.deployed_by(container) if not _outlives(item, container))
+    def _contents(self, parent: Item) -> Iterator[Item]:
+        yield from self._old.owned(parent)
+        if parent.kind == objects.NAMESPACE:
+            yield from self._old.in_namespace(parent.key.name)
+        elif parent.kind == objects.CRD:
+            yield from self._old.of_kind(defines(parent))
+        elif parent.kind == objects.APPLICATION_SET:  # It owns them, whatever its policy.
+            yield from self.deployed_by(parent)
+        elif parent.kind in objects.GITOPS_APPS and cascades(parent):
+            yield from (item for item in self.deployed_by(parent) if not _outlives(item, parent))
+
+
+def _newly_unseen(old: Inventory, new: Inventory) -> tuple[set[Key], set[Key]]:
+    """Finds what no longer renders, and what has a chart that is no longer seen."""
+    failed, without_chart = set(), set()
+    for key, after in new.items.items():
+        known = old.items[key].unseen if key in old.items else []
+        if any((it.failed or it.is_elsewhere) and not it.is_unchanged_in(known) for it in after.unseen):
+            failed.add(key)
+        elif len(after.unseen_releases) > sum(it.release is not None for it in known):
+            without_chart.add(key)
+    return failed, without_chart
+
+
+def _is_under(item: Item, keys: set[Key]) -> bool:
+    above = (app.key for app in objects.apps_above(item))
+    return Key(*objects.FOLDER, "", item.entry_point) in keys or not keys.isdisjoint(above)
 
 
 def reinstall_reason(before: Item, after: Item) -> str | None:
-    """The field whose change makes Flux uninstall a HelmRelease's release before it installs the new one."""
+    """Names the field whose change makes Flux uninstall a release before it installs the new one."""
     if before.kind != objects.HELM_RELEASE:
         return None
     in_place = text(after.spec, "upgrade", "chartNameChangeStrategy") == "InPlaceUpdate"
@@ -244,13 +264,13 @@ def reinstall_reason(before: Item, after: Item) -> str | None:
     return next((name for name in old if old[name] != new[name]), None)
 
 
-def _handover(deployer: Item, takers: list[Item]) -> Phrase:
+def _handover(app: Item, takers: list[Item]) -> Phrase:
     if not takers:
-        return Phrase("{} no longer deploys it", deployer)
-    return Phrase("{} may delete it before {} takes it over", deployer, takers[0])
+        return Phrase("{} no longer deploys it", app)
+    return Phrase("{} may delete it before {} takes it over", app, takers[0])
 
 
-def _spared_by_deployer(before: Item, after: Item) -> Phrase | None:
+def _spared_by_app(before: Item, after: Item) -> Phrase | None:
     if objects.destination_cluster(before) != objects.destination_cluster(after):
         return Phrase("{} leaves it behind in the cluster that it no longer deploys to", before)
     if (
@@ -260,29 +280,40 @@ def _spared_by_deployer(before: Item, after: Item) -> Phrase | None:
     ):
         return Phrase("{} does not prune", before)
     policies = {text(version.spec, "syncPolicy", "applicationsSync") for version in (before, after)}
-    if before.kind == objects.APPLICATION_SET and policies <= {"create-only", "create-update"}:
+    if before.kind == objects.APPLICATION_SET and after.is_obeyed and policies <= _NO_DELETION:
         return Phrase("{} does not delete Applications", before)
     return None
 
 
-def _spared_crd(crd: Item, deployer: Item | None, tool: SyncTool | None) -> Phrase | None:
+def _ignored_settings(apps: list[Item]) -> Iterator[Phrase]:
+    for app in (app for app in apps if not app.is_obeyed):
+        options = {"Prune=false", "Delete=false"}.intersection(words(app.spec, "syncPolicy", "syncOptions"))
+        if options:
+            why = "{} has {}, which only Argo CD 3.4 or later reads, and no such version was found here"
+            yield Phrase(why + "; merge that option as an annotation of the object first", app, min(options))
+        if text(app.spec, "syncPolicy", "applicationsSync") in _NO_DELETION:
+            why = "{} has {}, which Argo CD ignores under {}, and no install without that was found here"
+            yield Phrase(why, app, "applicationsSync", "--policy")
+
+
+def _spared_crd(crd: Item, app: Item | None, tool: SyncTool | None) -> Phrase | None:
     if tool == "argocd":
-        return None if argo_tracks_crd(crd, deployer) else Phrase("Argo CD does not track this CRD")
+        return None if argo_tracks_crd(crd, app) else Phrase("Argo CD does not track this CRD")
     if crd.chart_file and not helm.is_template(crd.chart_file) and tool != "flux":
         return Phrase("Helm never deletes what is in a chart's crds folder")
     return None
 
 
-def _outlives(item: Item, deployer: Item) -> bool:
-    if deployer.kind == objects.APPLICATION:
-        return item.kind == objects.CRD or bool(argo_spares_on_deletion(item, deployer))
-    if deployer.kind == objects.KUSTOMIZATION:
+def _outlives(item: Item, app: Item) -> bool:
+    if app.kind == objects.APPLICATION:
+        return item.kind == objects.CRD or bool(argo_spares_on_deletion(item, app))
+    if app.kind == objects.KUSTOMIZATION:
         return bool(flux_spares(item))
     return helm.keeps(item) or edits.is_hook(item, "helm") or not helm.is_template(item.chart_file)
 
 
 def _source_of(item: Item) -> Key | str:
-    return item.deployer.key if item.deployer else item.entry_point
+    return item.app.key if item.app else item.entry_point
 
 
 def _only_in(these: Inventory, those: Inventory) -> list[Item]:

@@ -8,11 +8,13 @@ from deletionguard.api.resources import Obj
 from deletionguard.audit import blind_spots, objects, placement, stuck, weaknesses
 from deletionguard.audit.findings import AuditFinding, Protected
 from deletionguard.audit.inventory import AuditContext, Inventory
+from deletionguard.audit.objects import Item
 from deletionguard.audit.phrase import counted, some
 from deletionguard.audit.risks import RiskAssessment
 from deletionguard.audit.routes import Route, RouteKind
 from deletionguard.audit.source import ManifestSource
 
+UNCHECKED = "Unchecked: a loss may be hidden here"
 MAX_IN_FULL = 3  # Of findings that are alike. If there are more, all but the first get one line.
 
 
@@ -29,11 +31,23 @@ def audit(inventories: list[Inventory], context: AuditContext) -> AuditReport:
     protected: list[Protected] = []
     for inventory in inventories:
         assessment = RiskAssessment.of(inventory)
-        findings += [*stuck.terminating(inventory), *assessment.findings]
-        findings += [finding for rule in weaknesses.RULES for finding in rule(assessment)]
+        found = [*stuck.terminating(inventory), *assessment.findings]
+        found += [finding for rule in weaknesses.RULES for finding in rule(assessment)]
+        entries: list[AuditFinding | Protected] = [*found, *assessment.protected]
+        for entry in (entry for entry in entries if entry.key in inventory.items):
+            entry.overlay = overlay_of(inventory.items[entry.key], len(inventories) > 1)
+        findings += found
         protected += assessment.protected
     findings.sort(key=lambda finding: finding.order)
     return AuditReport(inventories, context, findings, sorted(protected, key=lambda entry: entry.key))
+
+
+def overlay_of(item: Item, has_several_environments: bool) -> str:
+    """Names the folders that tell the object from another that comes from the same file."""
+    is_needed = (
+        has_several_environments and item.entry_point != "." and not item.overlay.endswith(item.entry_point)
+    )
+    return " from ".join(filter(None, (item.overlay, item.entry_point if is_needed else "")))
 
 
 def audit_files(source: ManifestSource, namespace: str | None) -> AuditReport:
@@ -41,9 +55,9 @@ def audit_files(source: ManifestSource, namespace: str | None) -> AuditReport:
     context = context_of(inventories)
     context.skipped = source.skipped
     context.unchecked = source.unchecked + [
-        objects.Unchecked(f"{deployer}, {unseen.what}", unseen.why)
-        for deployer in context.unseen
-        for unseen in deployer.unseen
+        objects.Unchecked(f"{app}, {unseen.what}", unseen.why)
+        for app in context.unseen
+        for unseen in app.unseen
         if unseen.failed
     ]
     context.notes += blind_spots.notes(context.unseen, failures=False)
@@ -55,7 +69,7 @@ def audit_files(source: ManifestSource, namespace: str | None) -> AuditReport:
 
 
 def context_of(inventories: list[Inventory]) -> AuditContext:
-    """What the inventories of files have to say together."""
+    """Gathers what the inventories of files have to say together."""
     repeated = sorted({key for inventory in inventories for key in inventory.context.repeated})
     notes = (
         [f"Defined more than once, and read as later patching earlier: {some(repeated)}."] if repeated else []
@@ -73,14 +87,15 @@ def as_data(report: AuditReport) -> Obj:
     return {
         "findings": [_finding_data(finding) for finding in report.findings],
         "protected": [
-            {"object": protected.key._asdict(), "by": protected.by} for protected in report.protected
+            {"object": entry.key._asdict(), "by": entry.by, "overlay": entry.overlay or None}
+            for entry in report.protected
         ],
         **context_data(report.context),
     }
 
 
 def context_data(context: AuditContext) -> Obj:
-    unchecked = [unchecked._asdict() for unchecked in context.unchecked]
+    unchecked = [{"what": found.what, "why": found.why} for found in context.unchecked]
     unseen = {"unseen": blind_spots.as_data(context.unseen)} if context.unseen else {}
     return {"unchecked": unchecked, "skipped": context.skipped, "notes": context.notes, **unseen}
 
@@ -91,6 +106,7 @@ def _finding_data(finding: AuditFinding) -> Obj:
         "severity": finding.severity.value,
         "object": finding.key._asdict(),
         "source": finding.where or None,
+        "overlay": finding.overlay or None,
         "summary": finding.summary,
         "details": finding.details,
         "routes": [_route_data(route) for route in finding.routes],
@@ -111,34 +127,40 @@ def _route_data(route: Route) -> Obj:
 
 
 def as_text(report: AuditReport) -> Iterator[tuple[str, bool]]:
-    """Lines, and whether each is a heading."""
+    """Yields each line, and if it is a heading."""
     alike: dict[tuple[str, ...], list[AuditFinding]] = defaultdict(list)
     for finding in report.findings:
         ways = sorted({route.kind for route in finding.routes if not route.stopped_by})
         alike[finding.severity, finding.rule, finding.fix, *ways, *finding.protection].append(finding)
     for findings in alike.values():
-        in_full = findings if len(findings) <= MAX_IN_FULL else findings[:1]
-        for finding in in_full:
-            yield f"{finding.severity.upper():<9}{finding.key}  [{finding.rule}]", True
-            yield from ((f"{'':9}{line}", False) for line in _finding_lines(finding))
-            yield "", False
-        if rest := findings[len(in_full) :]:
-            yield f"{'':9}Likewise, {len(rest)} more:", True
-            namesakes = Counter(finding.key for finding in findings)
-            for finding in rest:
-                where = f" in {finding.where}" if namesakes[finding.key] > 1 else ""
-                yield f"{'':9}{finding.key}{where}: {finding.summary}", False
-            yield "", False
-    if report.protected:
-        yield "Protected", True
-        yield from (
-            (f"  {protected.key}: {'; '.join(protected.by)}", False) for protected in report.protected
-        )
-        yield "", False
-    yield from context_lines(report.context)
+        yield from _alike_lines(findings)
+    protected = [f"{entry.key}{_through(entry)}: {'; '.join(entry.by)}" for entry in report.protected]
+    yield from _section("Protected", protected)
+    yield from _section(UNCHECKED, [f"{found.what}: {found.why}" for found in report.context.unchecked])
+    yield from note_lines(report.context)
     yield _summary(report), True
     if any(finding.guard_target for finding in report.findings):
         yield "Add --suggest to print guards for them.", False
+
+
+def _alike_lines(findings: list[AuditFinding]) -> Iterator[tuple[str, bool]]:
+    in_full = findings if len(findings) <= MAX_IN_FULL else findings[:1]
+    for finding in in_full:
+        heading = f"{finding.severity.upper():<9}{finding.key}  [{finding.rule}]"
+        yield from _section(heading, list(_finding_lines(finding)), 9)
+    counts, rest = Counter(finding.key for finding in findings), []
+    for finding in findings[len(in_full) :]:
+        where = f" in {finding.where}{_through(finding)}" if counts[finding.key] > 1 else ""
+        rest.append(f"{finding.key}{where}: {finding.summary}")
+    yield from _section(f"{'':9}Likewise, {len(rest)} more:", rest, 9)
+
+
+def _section(heading: str, lines: list[str], indent: int = 2) -> list[tuple[str, bool]]:
+    return [(heading, True), *((" " * indent + line, False) for line in lines), ("", False)] if lines else []
+
+
+def _through(entry: AuditFinding | Protected) -> str:
+    return f", through {entry.overlay}" if entry.overlay else ""
 
 
 def _finding_lines(finding: AuditFinding) -> Iterator[str]:
@@ -146,7 +168,7 @@ def _finding_lines(finding: AuditFinding) -> Iterator[str]:
     yield from finding.details
     routes = [_route_line(route) for route in finding.routes if not route.stopped_by]
     rows = {
-        "In": [finding.where] if finding.where else [],
+        "In": [finding.where + _through(finding)] if finding.where else [],
         "Lost by": routes,
         "Protection": finding.protection or (["none"] if _is_loss(finding) else []),
         "Fix": [finding.fix],
@@ -162,14 +184,6 @@ def _is_loss(finding: AuditFinding) -> bool:
 
 def _route_line(route: Route) -> str:
     return f"{route.kind} of {route.via}: {route.how}" if route.via else f"{route.kind}: {route.how}"
-
-
-def context_lines(context: AuditContext) -> Iterator[tuple[str, bool]]:
-    if context.unchecked:
-        yield "Unchecked: a loss may be hidden here", True
-        yield from ((f"  {unchecked.what}: {unchecked.why}", False) for unchecked in context.unchecked)
-        yield "", False
-    yield from note_lines(context)
 
 
 def note_lines(context: AuditContext) -> Iterator[tuple[str, bool]]:

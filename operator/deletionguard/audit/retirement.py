@@ -18,12 +18,12 @@ def is_listed(guard: Item, spec: GuardSpec, item: Item) -> bool:
 
 
 def as_yaml(guard: Item, item: Item) -> str:
-    """The line to add to the list."""
+    """Writes the line to add to the list."""
     return f"- {json.dumps(_entry(guard, item).dump())}"
 
 
 def _entry(guard: Item, item: Item) -> Retirement:
-    """Not validated, since nothing has validated the manifest's name either."""
+    """Builds the entry without validation, since nothing has validated the manifest's name either."""
     namespace = item.key.namespace if guard.kind == objects.CLUSTER_GUARD else ""
     return Retirement.model_construct(
         api_version=item.api_version, kind=item.key.kind, name=item.key.name, namespace=namespace or None

@@ -1,4 +1,4 @@
-"""The audit's main question, object by object: what would be lost, by which route, and what stops it."""
+"""Asks of each object what would be lost with it, by which route, and what stops that."""
 
 import shlex
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ _FIXES = {
 
 @dataclass
 class RiskAssessment:
-    """The rules over one inventory, and what they found there."""
+    """Holds the rules over one inventory, and what they found there."""
 
     inventory: Inventory
     data: DataFinder
@@ -46,7 +46,7 @@ class RiskAssessment:
         return assessment
 
     def in_scope(self) -> Iterator[Item]:
-        """The audit's subjects. In a namespace's audit, the rest was read only to explain these."""
+        """Yields the audit's subjects. In a namespace's audit, the rest was read only to explain these."""
         scope = self.inventory.context.namespace
         here = (
             item for item in self.inventory.items.values() if item.cluster == self.inventory.context.cluster
@@ -155,7 +155,7 @@ class RiskAssessment:
         return Severity.HIGH if by_tool or at_risk.rule == "statefulset-deletes-claims" else Severity.MEDIUM
 
     def guard_target(self, item: Item) -> Item:
-        """What makes the claims, where something does: that also covers the ones that it makes later."""
+        """Prefers what makes the claims, since that also covers the ones that it makes later."""
         if item.kind != objects.CLAIM:
             return item
         makers = (

@@ -1,9 +1,10 @@
-"""The ways in which an object can be deleted, and what each tool's own settings stop."""
+"""Lists the ways in which an object can be deleted, and what each tool's own settings stop."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from deletionguard.api.resources import GroupKind
 from deletionguard.audit import helm, objects, workloads
 from deletionguard.audit.helm import StoredRelease
 from deletionguard.audit.inventory import Inventory
@@ -38,8 +39,9 @@ class Route:
 
 
 def argo_option(item: Item, option: str, application: Item | None = None) -> str:
-    """The object's own sync option, else its Application's."""
-    defaults = words(application.spec, "syncPolicy", "syncOptions") if application else []
+    """Gives the object's own sync option, else its Application's if Argo CD reads it there."""
+    is_read = application and (application.is_obeyed or option not in ("Prune", "Delete"))
+    defaults = words(application.spec, "syncPolicy", "syncOptions") if application and is_read else []
     given = (
         setting for setting in (*item.options(SYNC_OPTIONS), *defaults) if setting.startswith(f"{option}=")
     )
@@ -71,18 +73,18 @@ def argo_tracks_crd(crd: Item, application: Item | None) -> bool:
     return is_labelled or _TRACKING in crd.annotations or bool(text(crd.body, "metadata", "namespace"))
 
 
-def cascades(deployer: Item) -> bool:
-    """Whether deleting the object itself, as a prune does, deletes what it deployed."""
-    if deployer.kind == objects.APPLICATION:
-        return any(finalizer.startswith(objects.ARGO_FINALIZER) for finalizer in deployer.finalizers)
-    if deployer.kind == objects.APPLICATION_SET:
-        return not flag(deployer.spec, "syncPolicy", "preserveResourcesOnDeletion")
-    if flag(deployer.spec, "suspend"):
+def cascades(app: Item) -> bool:
+    """Says if deleting the object itself, as a prune does, deletes what it deployed."""
+    if app.kind == objects.APPLICATION:
+        return any(finalizer.startswith(objects.ARGO_FINALIZER) for finalizer in app.finalizers)
+    if app.kind == objects.APPLICATION_SET:
+        return not flag(app.spec, "syncPolicy", "preserveResourcesOnDeletion")
+    if flag(app.spec, "suspend"):
         return False
-    if deployer.kind == objects.KUSTOMIZATION:
-        policy = text(deployer.spec, "deletionPolicy") or "MirrorPrune"
-        return flag(deployer.spec, "prune") if policy == "MirrorPrune" else policy != "Orphan"
-    return deployer.kind in (objects.HELM_RELEASE, objects.RESOURCE_SET, objects.FOLDER)
+    if app.kind == objects.KUSTOMIZATION:
+        policy = text(app.spec, "deletionPolicy") or "MirrorPrune"
+        return flag(app.spec, "prune") if policy == "MirrorPrune" else policy != "Orphan"
+    return app.kind in (objects.HELM_RELEASE, objects.RESOURCE_SET, objects.FOLDER)
 
 
 def wave(item: Item) -> int:
@@ -122,15 +124,15 @@ class Routes:
                 self._listed[Key(*(text(listed, part) for part in Key._fields))] = application
 
     def of(self, item: Item) -> list[Route]:
-        """Its own routes, and those that open only through something that contains it."""
+        """Gives its own routes, and those that open only through a parent."""
         routes = list(self.own(item))
-        for container in self._inventory.containers(item):
+        for parent in self._inventory.parents(item):
             taken = {
                 (route.kind, route.manager) for route in routes if not route.stopped_by and not route.via
             }
             routes += [
-                replace(route, via=container)
-                for route in self.own(container)
+                replace(route, via=parent)
+                for route in self.own(parent)
                 if not route.stopped_by
                 and route.kind != RouteKind.SCALE_DOWN
                 and (route.kind, route.manager) not in taken
@@ -155,13 +157,13 @@ class Routes:
             self._own[item.key] = routes
         return self._own[item.key]
 
-    def deployer(self, item: Item) -> Item | None:
-        """The Application or Kustomization behind it, if that was read."""
+    def app(self, item: Item) -> Item | None:
+        """Finds the Application or Kustomization behind it, if that was read."""
         return self.application(item) or self._kustomization(item)
 
-    def _by_path(self, item: Item, kind: objects.GroupKind) -> Item | None:
-        deployers = self._inventory.context.deployed_by.get(item.key, [])
-        return next((deployer for deployer in deployers if deployer.kind == kind), None)
+    def _by_path(self, item: Item, kind: GroupKind) -> Item | None:
+        apps = self._inventory.context.deployed_by.get(item.key, [])
+        return next((app for app in apps if app.kind == kind), None)
 
     def application(self, item: Item) -> Item | None:
         if tracked := _tracked_by(item):
@@ -246,7 +248,7 @@ class Routes:
 
 
 def _any_tool(item: Item) -> Iterator[Route]:
-    """For a manifest that does not say what applies it."""
+    """Yields the routes of a manifest that does not say what applies it."""
     by_helm = rendered_by_helm(item)
     if item.kind != objects.CRD:
         stopped = "Prune=false" if argo_option(item, "Prune") == "false" else flux_spares(item)
@@ -268,7 +270,7 @@ def _tracked_by(item: Item) -> str:
     return application if names_itself or not item.owner_references else ""
 
 
-def _flux_key(item: Item, kind: objects.GroupKind) -> Key:
+def _flux_key(item: Item, kind: GroupKind) -> Key:
     return Key(*kind, item.labels.get(f"{kind[0]}/namespace", ""), item.labels.get(f"{kind[0]}/name", ""))
 
 

@@ -1,4 +1,4 @@
-"""Data that would be saved, and be of no use without a Secret that is not."""
+"""Finds data that would be saved, and be of no use without a Secret that is not."""
 
 from collections.abc import Iterator
 
@@ -11,9 +11,10 @@ from deletionguard.audit.risks import RiskAssessment
 
 def volume_keys(found: RiskAssessment) -> Iterator[AuditFinding]:
     for claim in (item for item in found.in_scope() if item.kind == objects.CLAIM):
-        name = passwords.key_secret(claim, found.inventory.volume_of(claim), found.data.class_of(claim))
-        if name is not None and not _keeps_secrets(found, claim):
-            summary = f"Its volume needs the Secret {name}, without which a save may be unreadable."
+        keys = passwords.key_secrets(claim, found.inventory.volume_of(claim), found.data.class_of(claim))
+        names = [key.name for key in keys if key.namespace == claim.key.namespace]
+        if names and not _keeps_secrets(found, claim):
+            summary = f"Its volume needs the Secret {names[0]}, without which a save may be unreadable."
             yield _finding("volume-key-not-kept", found.guard_target(claim), claim.key, summary, claim.where)
 
 
@@ -43,7 +44,7 @@ def _has_data(found: RiskAssessment, workload: Item) -> bool:
 
 def _keeps_secrets(found: RiskAssessment, item: Item) -> bool:
     guards = (cover.guard for cover in found.guards.covers(item))
-    return any(guard.spec.holds and guard.spec.keep_secrets for guard in guards)
+    return any(guard.holds and guard.spec.keep_secrets for guard in guards)
 
 
 def _finding(rule: str, target: Item, key: Key, summary: str, where: str) -> AuditFinding:

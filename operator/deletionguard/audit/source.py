@@ -1,11 +1,14 @@
-"""The manifests that were read or rendered, and what could not be."""
+"""Holds the manifests that were read or rendered, and what could not be."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 from deletionguard.audit import manifests, passwords
 from deletionguard.audit.documents import Unreadable
-from deletionguard.audit.objects import Item, Unchecked
+from deletionguard.audit.objects import Item, Unchecked, significant_lines
+
+parse = lru_cache(4096)(manifests.parse)  # The two sides of a plan are mostly the same.
 
 
 @dataclass
@@ -14,23 +17,18 @@ class ManifestSource:
     unchecked: list[Unchecked] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)  # Not manifests.
     undeployed: dict[str, bytes] = field(default_factory=dict)  # Manifests that nothing lists.
-    unreadable: dict[Unchecked, bytes] = field(default_factory=dict)  # The contents behind `unchecked`.
+    named: str = ""  # The file or folder with which the name of each file starts.
 
     def add_file(self, name: str, read: Callable[[], bytes]) -> None:
-        contents = b""
         try:
-            contents = read()
-            parsed = manifests.parse(contents, name)
+            parsed = parse(read())
         except Unreadable as error:
             parsed = manifests.ParsedFile(errors=[error])
         for item in parsed.items:
-            item.made_up_keys = passwords.made_up_keys(item, b"") if item.chart_file else ()
-        self.items += parsed.items
-        for problem in parsed.errors:
-            unchecked = Unchecked(f"{name}:{problem.line}" if problem.line else name, problem.reason)
-            self.unchecked.append(unchecked)
-            self.unreadable[unchecked] = contents
-        if parsed.others and not parsed.items and not parsed.errors:
+            made_up = passwords.made_up_keys(item, b"") if item.chart_file else ()
+            self.items.append(replace(item, file=name, made_up_keys=made_up))
+        self.unchecked += [unreadable(name, error) for error in parsed.errors]
+        if parsed.has_others and not parsed.items and not parsed.errors:
             self.skipped.append(name)
 
     def extend(self, other: "ManifestSource") -> None:
@@ -38,4 +36,12 @@ class ManifestSource:
         self.unchecked += other.unchecked
         self.skipped += other.skipped
         self.undeployed |= other.undeployed
-        self.unreadable |= other.unreadable
+
+    def relative(self, file: str) -> str:
+        """Gives the name that the file has on both sides of a plan. One that the user named has none."""
+        return "" if file == self.named else file.removeprefix(f"{self.named}/")
+
+
+def unreadable(file: str, error: Unreadable) -> Unchecked:
+    content = "\n".join(significant_lines(error.content)).replace("\0", "")
+    return Unchecked(f"{file}:{error.line}" if error.line else file, error.reason, file, content)

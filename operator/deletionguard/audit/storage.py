@@ -31,6 +31,7 @@ _NOT_STORAGE = frozenset(("emptyDir", "ephemeral", "limits", "hard", "env", "ann
 _COUNT_FIELDS = ("replicas", "instances", "numberOfInstances", "count", "replicaCount")
 # Their volumes are scratch space for copies, or their fields describe other objects.
 _GROUPS_WITHOUT_DATA = ("volsync.backube", "velero.io", "k8up.io", "kyverno.io", "gatekeeper.sh")
+_MARK = re.compile(r"(resourcePolicy|helm\.sh/resource-policy|argoproj\.io/sync-options)$")
 _MAX_DEPTH = 30
 
 FieldPath = tuple[str, ...]
@@ -44,14 +45,21 @@ class StoragePart(NamedTuple):
 
     @property
     def is_retained(self) -> bool:
-        """Whether it says that its claims outlive it."""
+        """Tells if its settings say that its claims outlive it."""
         if text(self.settings, "type") == "persistent-claim":  # Strimzi keeps them unless told otherwise.
             return not flag(self.settings, "deleteClaim")
-        policies = (
-            text(self.settings, "resourcePolicy"),
-            text(self.settings, "annotations", "helm.sh/resource-policy"),
-        )
-        return flag(self.settings, "retain") or "keep" in policies
+        return "keep" in self.marks
+
+    @property
+    def marks(self) -> set[str]:
+        """Gives the options on its claims: Helm's `keep`, and Argo CD's `Prune=false` and `Delete=false`."""
+        written = (text(value) for path, value in objects.leaves(self.settings) if _MARK.search(path))
+        found = {option.strip() for options in written for option in options.split(",")}
+        return found | {"keep"} if flag(self.settings, "retain") else found
+
+    @property
+    def storage_class(self) -> str:
+        return "".join(text(self.settings, name) for name in ("storageClass", "storageClassName", "class"))
 
     def described(self) -> Phrase:
         where = (
@@ -77,19 +85,18 @@ def of_resource(item: Item) -> list[StoragePart]:
 
 
 def of_values(values: Any) -> list[StoragePart]:
-    """Not `global`, which only gives defaults, nor the top, where a class is a setting of a driver."""
+    """Skips `global`, which only gives defaults, and the top, where a class is a setting of a driver."""
     sections = [(name, section) for name, section in members(values) if name != "global"]
     return [part for name, section in sections for part in _parts(section, (name,), _copies(values, 1))]
 
 
-def of_unseen_releases(deployer: Item) -> list[StoragePart]:
-    return [part for unseen in deployer.unseen if unseen.release for part in of_values(unseen.release.values)]
+def of_unseen_releases(app: Item) -> list[StoragePart]:
+    return [part for release in app.unseen_releases for part in of_values(release.values)]
 
 
-def unseen_namespaces(deployer: Item) -> list[str]:
-    """Those in which its unseen releases ask for storage."""
-    releases = (unseen.release for unseen in deployer.unseen if unseen.release)
-    return sorted({release.namespace for release in releases if of_values(release.values)})
+def unseen_namespaces(app: Item) -> list[str]:
+    """Gives the namespaces in which its unseen releases ask for storage."""
+    return sorted({release.namespace for release in app.unseen_releases if of_values(release.values)})
 
 
 def unknown_claim(namespace: str, owner: Item | None = None) -> Item:
@@ -108,7 +115,7 @@ def at(value: Any, path: FieldPath) -> Any:
 
 
 def is_declined(section: Any) -> bool:
-    """Whether it says in so many words that no claim is to be made for it."""
+    """Tells if it says in so many words that no claim is to be made for it."""
     uses_existing = text(section, "existingClaim") or text(section, "existingClaimName")
     return is_off(section, "enabled") or bool(uses_existing) or text(section, "type").lower() in _OTHER_TYPES
 

@@ -1,4 +1,4 @@
-"""CRDs and Namespaces that are Terminating, and what they wait for."""
+"""Finds CRDs and Namespaces that are Terminating, and what they wait for."""
 
 from collections.abc import Iterator
 

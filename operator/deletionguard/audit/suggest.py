@@ -1,4 +1,4 @@
-"""Guards that clear an audit's findings: one for each target, or one for the claims of many namespaces."""
+"""Writes guards that clear an audit's findings: one for each target, or one for many namespaces."""
 
 import re
 from collections import defaultdict
@@ -128,7 +128,7 @@ def _custom_kind(target: Item, plural: str) -> str:
 
 
 def _free_name(wanted: Key, taken: set[Key]) -> Key:
-    """Never that of an existing guard, which applying the suggestion would replace."""
+    """Avoids the name of an existing guard, which applying the suggestion would replace."""
     name, tries = names.slug(wanted.name, 63), 0
     while wanted._replace(name=name) in taken or (len(wanted.name) > 63 and not tries):
         name = f"{names.slug(wanted.name, 56)}-{names.digest(*wanted, str(tries), length=6)}"

@@ -1,4 +1,4 @@
-"""Protection that is weaker than it looks. Each rule is a function; RULES lists them."""
+"""Finds protection that is weaker than it looks. Each rule is a function; RULES lists them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -11,21 +11,13 @@ from deletionguard.audit.objects import Item, Key, entries, pairs, text
 from deletionguard.audit.phrase import counted, some
 from deletionguard.audit.protection import AuditedGuard, Cover
 from deletionguard.audit.risks import RiskAssessment
-from deletionguard.audit.routes import (
-    KEEP,
-    SYNC_OPTIONS,
-    SYNC_WAVE,
-    Route,
-    RouteKind,
-    argo_option,
-    wave,
-)
+from deletionguard.audit.routes import KEEP, SYNC_OPTIONS, SYNC_WAVE, Route, RouteKind, argo_option, wave
 
 _PRE_DELETE_FINALIZER = "pre-delete-finalizer.argocd.argoproj.io"
 
 
 def _annotated(found: RiskAssessment) -> Iterator[tuple[Item, Severity, Route, AuditFinding | None]]:
-    """Unguarded objects that someone tried to keep, with each route that is still open."""
+    """Yields the unguarded objects that someone tried to keep, with each route that is still open."""
     at_risk = {finding.key: finding for finding in found.findings}
     protected = {entry.key for entry in found.protected}
     for item in found.in_scope():
@@ -72,15 +64,7 @@ def _weakness(found: RiskAssessment, item: Item, route: Route) -> tuple[str, str
 
 
 def pre_delete_hooks(found: RiskAssessment) -> Iterator[AuditFinding]:
-    pruned: dict[Key | str, list[Key]] = defaultdict(list)  # By manager; where that is unknown, by namespace.
-    for finding in found.findings:
-        managers = (
-            route.manager
-            for route in finding.routes
-            if route.kind == RouteKind.PRUNE and not route.stopped_by
-        )
-        for scope in {manager or finding.key.namespace for manager in managers}:
-            pruned[scope].append(finding.key)
+    pruned = _pruned(found)
     guarded = {entry.key.namespace for entry in found.protected}
     for key, scope, where, by_argo in _hooks(found):
         exposed = pruned.get(scope, [])
@@ -93,8 +77,18 @@ def pre_delete_hooks(found: RiskAssessment) -> Iterator[AuditFinding]:
             yield AuditFinding("predelete-hook", severity, key, summary, fix, where, details=details)
 
 
+def _pruned(found: RiskAssessment) -> dict[Key | str, list[Key]]:
+    """Groups what a prune would lose by its manager, or by its namespace where that is unknown."""
+    pruned: dict[Key | str, list[Key]] = defaultdict(list)
+    for finding in found.findings:
+        prunes = (route for route in finding.routes if route.kind == RouteKind.PRUNE and not route.stopped_by)
+        for scope in {route.manager or finding.key.namespace for route in prunes}:
+            pruned[scope].append(finding.key)
+    return pruned
+
+
 def _hooks(found: RiskAssessment) -> Iterator[tuple[Key, Key | str, str, bool]]:
-    """What has or is a hook, whose objects it looks after, its file, and whether it is Argo CD's."""
+    """Yields what has or is a hook, whose objects it looks after, its file, and if it is Argo CD's."""
     for release in found.inventory.context.releases:
         if release.has_pre_delete_hook:
             yield release.key, release.key, "", False
@@ -107,21 +101,18 @@ def _hooks(found: RiskAssessment) -> Iterator[tuple[Key, Key | str, str, bool]]:
             and item.kind in objects.WORKLOADS
             and (by_argo or "pre-delete" in item.options("helm.sh/hook"))
         ):
-            deployer = found.routes.deployer(item)
-            yield item.key, deployer.key if deployer else item.key.namespace, item.where, by_argo
+            app = found.routes.app(item)
+            yield item.key, app.key if app else item.key.namespace, item.where, by_argo
 
 
 def snapshot_classes(found: RiskAssessment) -> Iterator[AuditFinding]:
     inventory = found.inventory
-    snapshots = [
-        snapshot for snapshot in inventory.of_kind(objects.SNAPSHOT) if snapshot.key.namespace != names.VAULT
-    ]
-    taken = Counter(text(snapshot.spec, "volumeSnapshotClassName") for snapshot in snapshots)
-    exposed = Counter(
-        text(snapshot.spec, "volumeSnapshotClassName")
-        for snapshot in snapshots
-        if not _retained(found, snapshot)
-    )
+    taken: Counter[str] = Counter()
+    exposed: Counter[str] = Counter()
+    for snapshot in inventory.of_kind(objects.SNAPSHOT):
+        if snapshot.key.namespace != names.VAULT:
+            taken[name := text(snapshot.spec, "volumeSnapshotClassName")] += 1
+            exposed[name] += not _retained(found, snapshot)
     volumes = (inventory.volume_of(claim) for claim in inventory.of_kind(objects.CLAIM))
     drivers = {text(volume.spec, "csi", "driver") for volume in volumes if volume}
     everywhere = inventory.context.namespace is None
@@ -165,11 +156,7 @@ def guard_waves(found: RiskAssessment) -> Iterator[AuditFinding]:
     late: dict[AuditedGuard, list[Item]] = defaultdict(list)
     for item in found.in_scope():
         for guard in found.guards.naming(item):
-            if (
-                guard.spec.holds
-                and wave(guard.item) >= wave(item)
-                and _synced_together(found, guard.item, item)
-            ):
+            if guard.holds and wave(guard.item) >= wave(item) and _synced_together(found, guard.item, item):
                 late[guard].append(item)
     for guard, targets in late.items():
         summary = (
@@ -216,25 +203,20 @@ def _may_refuse(cover: Cover, item: Item) -> bool:
     spec = cover.guard.spec
     deciding = (gate.settings for gate in spec.gates if not gate.settings.preserving)
     applies = any(gate.applies_to(item.kind, direct=cover.target is item) for gate in deciding)
-    return spec.holds and (applies or spec.mode == "Locked")
+    return cover.guard.holds and (applies or spec.mode == "Locked")
 
 
 def unready_guards(found: RiskAssessment) -> Iterator[AuditFinding]:
     relevant = {guard for item in found.in_scope() for guard in found.guards.naming(item)}
+    problems, scope = list(found.guards.unknown_targets()), found.inventory.context.namespace
     for guard in found.guards.all.values():
-        if guard not in relevant and found.inventory.context.namespace not in (
-            None,
-            guard.item.key.namespace,
-        ):
-            continue
-        for condition in entries(guard.item.body, "status", "conditions"):
-            if guard.spec.holds and (text(condition, "type"), text(condition, "status")) == (
-                "Ready",
-                "False",
-            ):
-                summary = f"The guard is not Ready: {text(condition, 'message')}"
-                fix = "remove that cause, and the guard recovers by itself"
-                yield AuditFinding("guard-not-ready", Severity.MEDIUM, guard.item.key, summary, fix)
+        if guard.holds and (guard in relevant or scope in (None, guard.item.key.namespace)):
+            for condition in entries(guard.item.body, "status", "conditions"):
+                if (text(condition, "type"), text(condition, "status")) == ("Ready", "False"):
+                    problems.append((guard.item, text(condition, "message")))
+    for item, why in problems:
+        summary, fix = f"The guard is not Ready: {why}", "remove that cause, and the guard recovers by itself"
+        yield AuditFinding("guard-not-ready", Severity.MEDIUM, item.key, summary, fix, item.where)
 
 
 RULES = (

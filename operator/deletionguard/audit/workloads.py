@@ -1,4 +1,4 @@
-"""Which claims a workload mounts or makes."""
+"""Says which claims a workload mounts or makes."""
 
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -11,14 +11,14 @@ RETENTION: tuple[When, ...] = ("whenDeleted", "whenScaled")
 MAX_ORDINALS = 100  # Followed for each claim template in files. The rest share their fate.
 
 
+def pod_spec(workload: Item) -> Any:
+    spec = dig(workload.spec, "jobTemplate", "spec") if workload.kind == objects.CRON_JOB else workload.spec
+    return spec if workload.kind == objects.POD else dig(spec, "template", "spec")
+
+
 def mounted(workload: Item) -> list[str]:
-    spec = workload.spec
-    if workload.kind == objects.CRON_JOB:
-        spec = dig(spec, "jobTemplate", "spec")
-    if workload.kind != objects.POD:
-        spec = dig(spec, "template", "spec")
-    names = (text(volume, "persistentVolumeClaim", "claimName") for volume in entries(spec, "volumes"))
-    return [name for name in names if name]
+    volumes = entries(pod_spec(workload), "volumes")
+    return [name for volume in volumes if (name := text(volume, "persistentVolumeClaim", "claimName"))]
 
 
 def templates(workload: Item) -> list[Any]:
@@ -42,7 +42,7 @@ def ordinals(stateful_set: Item) -> range:
 
 
 def implied_claims(stateful_set: Item, which: range) -> Iterator[Item]:
-    """The claims as its controller makes them."""
+    """Yields the claims as its controller makes them."""
     for template in templates(stateful_set):
         labels = pairs(template, "metadata", "labels") | pairs(stateful_set.spec, "selector", "matchLabels")
         annotations = pairs(template, "metadata", "annotations")

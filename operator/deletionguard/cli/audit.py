@@ -140,8 +140,8 @@ def _suggest(result: "AuditReport", namespace_labels: dict[str, str] | None, out
         emit({"apiVersion": "v1", "kind": "List", "items": [guard.manifest for guard in guards]}, output)
     else:
         print(suggest.as_yaml(guards), end="", flush=True)
-    for what, why in result.context.unchecked:
-        warn(f"unchecked: {what}: {why}")
+    for found in result.context.unchecked:
+        warn(f"unchecked: {found.what}: {found.why}")
     for remark in result.context.notes:
         note(remark)
     if kinds := sorted({kind for guard in guards if (kind := guard.needs_rights_on)}):

@@ -1,4 +1,4 @@
-"""The Applications that an ApplicationSet makes, for the generators that need only the repository."""
+"""Makes the Applications of an ApplicationSet, for the generators that need only the repository."""
 
 import fnmatch
 import posixpath
@@ -31,7 +31,14 @@ def render_application_set(rendering: Rendering, application_set: Item) -> None:
         try:
             rendering.items += expansion.applications(generator)
         except (NeedsCluster, RenderFailure) as error:
-            inputs = (generator, dig(spec, "template"), dig(spec, "templatePatch"), dict(rendering.inputs))
+            files = {rendering.scope.relative(path): data for path, data in rendering.inputs.items()}
+            inputs = [
+                _type_of(generator),
+                generator,
+                dig(spec, "template"),
+                dig(spec, "templatePatch"),
+                files,
+            ]
             failed = isinstance(error, RenderFailure)
             rendering.unseen.append(Unseen(objects.GENERATED, str(error), inputs, failed=failed))
 
@@ -116,23 +123,22 @@ class _SetExpansion:
     ) -> Iterator[tuple[str, str]]:
         included = [text(entry, "path") for entry in patterns if not flag(entry, "exclude")]
         excluded = [text(entry, "path") for entry in patterns if flag(entry, "exclude")]
-        scope = self._rendering.scope
-        fixed_parts = (posixpath.dirname(re.split(r"[*?\[]", pattern)[0]) for pattern in included)
-        folders = [scope.local_folder(text(settings, "repoURL"), part) for part in fixed_parts]
-        if all(folder is None for folder in folders):
-            raise NeedsCluster("its git generator reads another repository, or folders that are not here")
-        base = scope.folder if self._is_below(included) else ""
-        files = list(scope.tree.files_under(base))
+        base = self._base_of(text(settings, "repoURL"), included)
+        files = list(self._rendering.tree.files_under(base))
         matches = _matches_file if by_files else _matches_folder
         for path in sorted(files if by_files else _folders_of(files)):
             is_excluded = any(matches(path, pattern) for pattern in excluded)
             if not is_excluded and any(matches(path, pattern) for pattern in included):
                 yield base, path
 
-    def _is_below(self, patterns: list[str]) -> bool:
-        """Whether the patterns start at the folder that was named, and not at the repository's root."""
-        names = self._rendering.tree.names_in(self._rendering.scope.folder)
-        return any(fnmatch.filter(names, pattern.partition("/")[0]) for pattern in patterns)
+    def _base_of(self, url: str, patterns: list[str]) -> str:
+        """Finds where the patterns start: at the folder that was named, or at the repository's root."""
+        scope = self._rendering.scope
+        fixed_parts = (posixpath.dirname(re.split(r"[*?\[]", pattern)[0]) for pattern in patterns)
+        if all(scope.local_folder(url, part) is None for part in fixed_parts):
+            raise NeedsCluster("its git generator reads another repository, or folders that are not here")
+        names = scope.tree.names_in(scope.folder)
+        return scope.folder if any(fnmatch.filter(names, path.partition("/")[0]) for path in patterns) else ""
 
     def _path_parameters(self, path: str, is_file: bool, prefix: str) -> Parameters:
         folder = posixpath.dirname(path) or "." if is_file else path

@@ -1,4 +1,4 @@
-"""What an Argo CD Application deploys."""
+"""Renders what an Argo CD Application deploys."""
 
 import fnmatch
 import posixpath
@@ -7,7 +7,18 @@ from typing import Any
 
 from deletionguard.audit import objects
 from deletionguard.audit.documents import typed
-from deletionguard.audit.objects import Item, Unseen, dig, entries, flag, merged, pairs, text, words
+from deletionguard.audit.objects import (
+    NEVER_RUN,
+    Item,
+    Unseen,
+    dig,
+    entries,
+    flag,
+    merged,
+    pairs,
+    text,
+    words,
+)
 from deletionguard.audit.render import charts, kustomize
 from deletionguard.audit.render.rendering import Rendering, mapping_in
 from deletionguard.audit.render.tools import RenderFailure
@@ -34,59 +45,50 @@ def _render_remote_chart(rendering: Rendering, application: Item, source: Any) -
     try:
         charts.add_remote(rendering, chart, _chart_request(rendering, application, source, None))
     except RenderFailure as failure:
-        inputs = (source, dict(rendering.inputs))
-        rendering.unseen.append(Unseen(f"the chart {chart.name}", str(failure), inputs, failed=True))
+        inputs = [source, dict(rendering.inputs)]
+        rendering.unseen.append(Unseen(f"the values of {chart.name}", str(failure), inputs, failed=True))
 
 
 def _render_path(rendering: Rendering, application: Item, source: Any) -> None:
-    folder = rendering.scope.local_folder(text(source, "repoURL"), text(source, "path"))
-    settings = (_without_images(source), objects.destination_namespace(application))
-    if folder is None:
-        rendering.unseen.append(Unseen.elsewhere(text(source, "path"), settings))
-        return
-    if (revision := text(source, "targetRevision")) not in _MOVING_REVISIONS:
-        why = "the source is pinned to a revision, and the files were read as they are here"
-        rendering.unseen.append(Unseen("the revision of its source", why, revision, hides_objects=False))
-    with rendering.attempt(folder, settings):
-        source = _with_overrides(rendering, application, source, folder)
-        if "plugin" in source:
-            _render_without_plugin(rendering, application, source, folder, settings)
-        elif not _render_with_tool(rendering, application, source, folder):
-            _render_directory(rendering, folder, dig(source, "directory"))
+    path, revision = text(source, "path"), text(source, "targetRevision")
+    folder = rendering.scope.local_folder(text(source, "repoURL"), path)
+    settings = [source, objects.destination_namespace(application)]
+    if folder is None and source.get("helm"):  # A chart in another Git repository is judged by its values.
+        name = posixpath.basename(posixpath.normpath(path))
+        _render_remote_chart(rendering, application, source | {"repoURL": "", "chart": name})
+        rendering.unseen.append(Unseen.elsewhere(path, source.get("repoURL"))._replace(hides_objects=False))
+    elif folder is None:
+        rendering.unseen.append(Unseen.elsewhere(path, settings))
+    else:
+        if revision not in _MOVING_REVISIONS:
+            rendering.note_pinned(revision)
+        with rendering.attempt(folder, settings):
+            source = _with_overrides(rendering, application, source, folder)
+            is_rendered = _render_with_tool(rendering, application, source, folder)
+            if "plugin" in source:  # Most wrap kustomize or Helm, and then add only what those did not read.
+                inputs = rendering.fingerprint(settings, folder, only_unread=is_rendered)
+                rendering.unseen.append(
+                    Unseen("its plugin", NEVER_RUN, inputs, hides_objects=not is_rendered)
+                )
+            elif not is_rendered:
+                _render_directory(rendering, folder, dig(source, "directory"))
 
 
 def _render_with_tool(rendering: Rendering, application: Item, source: Any, folder: str) -> bool:
-    """False if the folder is neither a chart nor a kustomization."""
+    """Renders a chart or a kustomization, and says if the folder is one."""
     if _is_of_type(source, "helm", charts.is_chart(rendering.tree, folder)):
         charts.add_local(rendering, folder, _chart_request(rendering, application, source, folder))
     elif _is_of_type(source, "kustomize", bool(kustomize.file_in(rendering.tree, folder))):
-        rendering.whole_folders.append(folder)
+        rendering.built_folders.append(folder)
         kustomize.build(rendering, folder, _kustomization(rendering, folder, dig(source, "kustomize")))
     else:
         return False
     return True
 
 
-def _render_without_plugin(
-    rendering: Rendering, application: Item, source: Any, folder: str, settings: Any
-) -> None:
-    """Most plugins wrap kustomize or Helm. Then only what those did not read is left to the plugin."""
-    is_rendered = _render_with_tool(rendering, application, source, folder)
-    inputs = rendering.fingerprint(settings, folder, only_unread=is_rendered)
-    rendering.unseen.append(Unseen(objects.PLUGIN, objects.NEVER_RUN, inputs, hides_objects=not is_rendered))
-
-
 def _is_of_type(source: Any, kind: str, detected: bool) -> bool:
     stated = [name for name in ("helm", "kustomize", "directory") if source.get(name)]
     return kind in stated if stated else detected
-
-
-def _without_images(source: Any) -> Any:
-    """The source's settings, less those that only choose an image."""
-    settings = {name: value for name, value in source.items() if name not in ("helm", "kustomize")}
-    for tool in ("helm", "kustomize"):
-        settings |= {f"{tool}.{path}": value for path, value in objects.leaves(source.get(tool))}
-    return {path: value for path, value in settings.items() if not re.search(r"[iI]mage|\btag\b", path)}
 
 
 def _with_overrides(rendering: Rendering, application: Item, source: Any, folder: str) -> Any:
@@ -96,7 +98,7 @@ def _with_overrides(rendering: Rendering, application: Item, source: Any, folder
 
 
 def _kustomization(rendering: Rendering, folder: str, options: Any) -> kustomize.Kustomization:
-    """As Argo CD edits the folder's own."""
+    """Edits the folder's kustomization as Argo CD does."""
     kustomization = kustomize.read(rendering, folder)
     for name in ("namespace", "namePrefix", "nameSuffix"):
         if text(options, name):
@@ -123,15 +125,14 @@ def _render_directory(rendering: Rendering, folder: str, options: Any) -> None:
         if name.endswith((".yaml", ".yml", ".json")):
             rendering.add_file(rendering.resolve(folder, name))
         elif name.endswith(".jsonnet"):
-            programs = [
-                rendering.read(path) for path in rendering.tree.files_under("") if path.endswith(_JSONNET)
-            ]
-            what = f"the program {posixpath.join(folder, name)}"
-            rendering.unseen.append(Unseen(what, "Jsonnet is not run", (options, sorted(programs))))
+            paths = (path for path in rendering.tree.files_under("") if path.endswith(_JSONNET))
+            inputs = [options, {rendering.scope.relative(path): rendering.read(path) for path in paths}]
+            what = f"the program {rendering.scope.relative(posixpath.join(folder, name))}"
+            rendering.unseen.append(Unseen(what, "Jsonnet is not run", inputs))
 
 
 def _matches(name: str, pattern: str) -> bool:
-    """A glob whose `*` crosses folders, with one `{a,b}`."""
+    """Matches a glob whose `*` crosses folders, with one `{a,b}`."""
     choice = re.fullmatch(r"(.*?)\{(.*)\}(.*)", pattern)
     patterns = [choice[1] + option + choice[3] for option in choice[2].split(",")] if choice else [pattern]
     return any(fnmatch.fnmatchcase(name, option) for option in patterns)
@@ -141,40 +142,30 @@ def _chart_request(
     rendering: Rendering, application: Item, source: Any, folder: str | None
 ) -> charts.ChartRequest:
     helm = dig(source, "helm")
-    files = [
-        values
-        for file in words(helm, "valueFiles")
-        for values in _values_files(rendering, application, helm, folder, file)
-    ]
-    inline = merged(dig(helm, "valuesObject")) or mapping_in(text(helm, "values"), "helm.values")
+    files = (_values_files(rendering, application, helm, folder, file) for file in words(helm, "valueFiles"))
+    values = [layer for layers in files for layer in layers]
+    values.append(merged(dig(helm, "valuesObject")) or mapping_in(text(helm, "values"), "helm.values"))
     settings = [
-        (
-            "--set-string" if flag(parameter, "forceString") else "--set",
-            text(parameter, "name"),
-            _escaped(text(parameter, "value")),
-        )
-        for parameter in entries(helm, "parameters")
+        ("--set-string" if flag(given, "forceString") else "--set", text(given, "name"), _escaped(given))
+        for given in entries(helm, "parameters")
     ]
-    from_files = [
-        charts.nested(
-            text(parameter, "name"), rendering.read(folder, text(parameter, "path")).decode(errors="replace")
-        )
-        for parameter in entries(helm, "fileParameters")
-        if folder is not None
-    ]
+    for given in entries(helm, "fileParameters") if folder is not None else ():
+        contents = rendering.read(folder or "", text(given, "path")).decode(errors="replace")
+        values.append(charts.nested(text(given, "name"), contents))
     flags = [f"--api-versions={version}" for version in words(helm, "apiVersions")]
     flags += [f"--kube-version={version}" for version in [text(helm, "kubeVersion")] if version]
     return charts.ChartRequest(
         release=text(helm, "releaseName") or application.key.name,
         namespace=text(helm, "namespace") or objects.destination_namespace(application),
-        values=[*files, inline, *from_files],
+        values=values,
         settings=settings,
         include_crds=not flag(helm, "skipCrds"),
         flags=tuple(flags),
     )
 
 
-def _escaped(value: str) -> str:
+def _escaped(parameter: Any) -> str:
+    value = text(parameter, "value")
     is_list = value.startswith("{") and value.endswith("}")
     return value if is_list else re.sub(r"(?<!\\),", r"\\,", value)
 
@@ -182,7 +173,7 @@ def _escaped(value: str) -> str:
 def _values_files(
     rendering: Rendering, application: Item, helm: Any, folder: str | None, file: str
 ) -> list[dict[str, Any]]:
-    """The values in one entry of `valueFiles`, which may be a glob."""
+    """Reads the values in one entry of `valueFiles`, which may be a glob."""
     path = file
     if file.startswith(("$", "/")):  # From the root of a repository: `$values/prod.yaml`, or `/prod.yaml`.
         reference, _, path = file.partition("/")
@@ -190,14 +181,7 @@ def _values_files(
         folder = rendering.scope.local_folder(text(next(named, None), "repoURL"), posixpath.dirname(path))
         path = posixpath.basename(path)
     if folder is None or "://" in file:
-        rendering.unseen.append(
-            Unseen(
-                "its valueFiles",
-                "they are not in this repository",
-                dig(helm, "valueFiles"),
-                hides_objects=False,
-            )
-        )
+        rendering.note_inexact("its valueFiles", "they are not in this repository", dig(helm, "valueFiles"))
         return []
     parent, pattern = rendering.resolve(folder, posixpath.dirname(path)), posixpath.basename(path)
     names = [name for name in rendering.tree.names_in(parent) if fnmatch.fnmatchcase(name, pattern)]

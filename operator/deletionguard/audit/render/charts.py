@@ -27,9 +27,7 @@ class ChartRequest:
     release: str
     namespace: str
     values: list[dict[str, Any]] = field(default_factory=list)  # Later ones win.
-    settings: list[tuple[str, str, str]] = field(
-        default_factory=list
-    )  # A flag such as --set, a key, a value.
+    settings: list[tuple[str, str, str]] = field(default_factory=list)  # A flag, a key and a value.
     include_crds: bool = True
     flags: tuple[str, ...] = ()
 
@@ -53,8 +51,18 @@ def add_local(rendering: Rendering, folder: str, request: ChartRequest) -> None:
 
 
 def add_remote(rendering: Rendering, chart: RemoteChart, request: ChartRequest) -> None:
-    if (output := template_remote(rendering, chart, request)) is not None:
-        _add_objects(rendering, output, request, None)
+    try:
+        if (output := template_remote(rendering, chart, request)) is not None:
+            _add_objects(rendering, output, request, None)
+    except RenderFailure as failure:
+        _note_failure(rendering, chart, request, request.all_values(), failure)
+
+
+def _note_failure(
+    rendering: Rendering, chart: RemoteChart, request: ChartRequest, values: Any, failure: RenderFailure
+) -> None:
+    inputs = [*chart, request.release, request.namespace, values]
+    rendering.unseen.append(Unseen(f"the chart {chart.name}", str(failure), inputs, failed=True))
 
 
 def _add_objects(rendering: Rendering, output: bytes, request: ChartRequest, folder: str | None) -> None:
@@ -78,17 +86,18 @@ def template_remote(rendering: Rendering, chart: RemoteChart, request: ChartRequ
 
 
 def _fetch(rendering: Rendering, chart: RemoteChart, request: ChartRequest, values: Any) -> bytes | None:
-    """The chart's archive; else None, and the release is noted as unseen."""
+    """Downloads the chart's archive, or else notes the release as unseen."""
     why = NOT_FETCHED
-    if rendering.scope.tools.may_fetch:
+    if not chart.repository or chart.repository.startswith(("@", "alias:", "file:")):
+        why = "the chart is not in this repository, and no chart repository is known to have it"
+    elif rendering.scope.tools.may_fetch:
         try:
-            if not chart.repository or chart.repository.startswith(("@", "alias:", "file:")):
-                raise RenderFailure("the address of the chart's repository is not known")
             return rendering.scope.tools.helm_pull(*chart)
         except RenderFailure as failure:
+            _note_failure(rendering, chart, request, values, failure)
             why = str(failure)
     place = f" in {request.namespace}" if request.namespace else ""
-    release = UnseenRelease(request.namespace, chart.repository, chart.version, values)
+    release = UnseenRelease(request.namespace, *chart, values)
     what = f"the chart {chart.name} (release {request.release}{place})"
     rendering.unseen.append(Unseen(what, why, release=release))
     return None
@@ -108,7 +117,7 @@ def _template(rendering: Rendering, chart: str, files: dict[str, bytes], request
 def _chart_files(
     rendering: Rendering, folder: str, request: ChartRequest, values: Any, depth: int
 ) -> dict[str, bytes]:
-    """The chart as `helm dependency build` would leave it, less the dependencies that are not to be had."""
+    """Gives the chart as `helm dependency build` would leave it, less the dependencies that cannot be had."""
     if depth > _MAX_DEPENDENCY_DEPTH:
         raise RenderFailure(f"the dependencies of {folder} form a loop")
     files = {name: rendering.read(folder, name) for name in rendering.tree.files_under(folder)}
@@ -130,7 +139,7 @@ def _chart_files(
 def _dependency_files(
     rendering: Rendering, folder: str, dependency: Any, request: ChartRequest, values: Any, depth: int
 ) -> dict[str, bytes] | None:
-    """What must be added to the parent chart; None if the dependency is left out."""
+    """Gives the files to add to the parent chart, or None if the dependency is left out."""
     chart = RemoteChart(*(text(dependency, part) for part in ("repository", "name", "version")))
     alias = text(dependency, "alias") or chart.name
     own_values = merged({"global": dig(values, "global") or {}}, dig(values, alias))

@@ -1,4 +1,4 @@
-"""The places in a repository from which something may be deployed, when nothing else refers to them."""
+"""Finds the places in a repository from which something may be deployed, if nothing else refers to them."""
 
 import posixpath
 import re
@@ -14,12 +14,13 @@ from deletionguard.audit.render.tools import RenderFailure
 from deletionguard.audit.render.tree import is_within
 
 _EXTENSIONS = (".yaml", ".yml", ".json")
-_DEPLOYER = re.compile(rb"apiVersion\W+(argoproj\.io|(kustomize|helm)\.toolkit\.fluxcd\.io)/")
+_GITOPS_APP = re.compile(rb"apiVersion\W+(argoproj\.io|(kustomize|helm)\.toolkit\.fluxcd\.io)/")
+_ROOT_APP = re.compile(rb"apiVersion\W+(argoproj\.io|kustomize\.toolkit\.fluxcd\.io)/")
 _PATH = re.compile(rb"\bpath\"?: *[\"']?([-\w./]+)")
 
 
 class EntryKind(IntEnum):
-    """In the order in which they can use one another's files."""
+    """Lists the kinds in the order in which they can use one another's files."""
 
     KUSTOMIZATION = 1
     CHART = 2
@@ -32,7 +33,9 @@ class EntryPoint:
     folder: str
     files: list[str]  # A kustomization or a chart has only the one that makes it so.
     has_gitops_apps: bool = False
-    paths: set[str] = field(default_factory=set)  # Where its deployers seem to point. Only for ordering.
+    paths: set[str] = field(
+        default_factory=set
+    )  # Where its GitOps applications seem to point. Only for ordering.
 
 
 class RepositoryScan:
@@ -73,7 +76,8 @@ class RepositoryScan:
         if name_of_kustomization := kustomize.file_in(self._tree, folder):
             self._add_kustomization(folder, name_of_kustomization)
             self.unlisted_files += files
-            files = [path for path in files if _DEPLOYER.search(self._contents(path))]
+            # It may be what deploys this folder, which a HelmRelease cannot be.
+            files = [path for path in files if _ROOT_APP.search(self._contents(path))]
         if files:
             self._add(EntryPoint(EntryKind.FILES, folder, files), files)
 
@@ -82,10 +86,10 @@ class RepositoryScan:
         try:
             path = self._tree.resolve(folder, name)
         except Unreadable as error:
-            self.unchecked.append(Unchecked(shown, error.reason))
+            self.unchecked.append(Unchecked(shown, error.reason, shown))
             return None
         if not self._tree.is_file(path) and not self._tree.is_folder(path):
-            self.unchecked.append(Unchecked(shown, "cannot be opened; is it a broken link?"))
+            self.unchecked.append(Unchecked(shown, "cannot be opened; is it a broken link?", shown))
             return None
         return path
 
@@ -109,7 +113,7 @@ class RepositoryScan:
     def _add(self, entry: EntryPoint, files: list[str]) -> None:
         for path in files:
             contents = self._contents(path) if path.endswith(_EXTENSIONS) else b""
-            if _DEPLOYER.search(contents):
+            if _GITOPS_APP.search(contents):
                 entry.has_gitops_apps = True
                 written = (posixpath.normpath(found.decode()) for found in _PATH.findall(contents))
                 entry.paths |= {posixpath.join(self._scope.folder, path) for path in written if path != "."}
@@ -123,16 +127,18 @@ class RepositoryScan:
 
 
 def in_waves(entry_points: list[EntryPoint]) -> list[list[EntryPoint]]:
-    """Those that may deploy others come first, so that the others are rendered once, and as deployed."""
-    pointing: dict[str, set[EntryPoint]] = {}
-    for entry in entry_points:
-        for path in entry.paths:
-            pointing.setdefault(path, set()).add(entry)
+    """Puts first those that may deploy others, so that the others are rendered once, and as deployed."""
+    deploying = [entry for entry in entry_points if entry.has_gitops_apps]
+    targets = {
+        entry: {it for it in deploying if any(is_within(it.folder, path) for path in entry.paths)}
+        for entry in deploying
+    }
     waves: dict[tuple[int, ...], list[EntryPoint]] = {}
     for entry in entry_points:
-        is_target = any(
-            is_within(entry.folder, path) and others - {entry} for path, others in pointing.items()
-        )
-        depth = entry.folder.count("/") + 1 if is_target and entry.has_gitops_apps else 0
+        own = targets.get(entry, set())
+        # Of two that point at each other, the root is the one that points at more.
+        above = (it for it in deploying if it is not entry and entry in targets[it])
+        is_target = any(it not in own or len(targets[it]) >= len(own) for it in above)
+        depth = entry.folder.count("/") + 1 if is_target else 0
         waves.setdefault((not entry.has_gitops_apps, depth, entry.kind), []).append(entry)
     return [waves[rank] for rank in sorted(waves)]

@@ -1,4 +1,4 @@
-"""What a Flux Kustomization or HelmRelease deploys."""
+"""Renders what a Flux Kustomization or HelmRelease deploys."""
 
 import base64
 import hashlib
@@ -28,41 +28,40 @@ _MAX_RELEASE_NAME = 53
 _MAY_HOLD_DATA = re.compile("PersistentVolume|StatefulSet|Namespace|HelmRelease|Kustomization|storage")
 
 
-def references(deployer: Item) -> Iterator[Key]:
-    """The objects that it needs. Another Kustomization may deploy them."""
-    if key := _source_key(deployer):
+def references(app: Item) -> Iterator[Key]:
+    """Yields the objects that it needs. Another Kustomization may deploy them."""
+    if key := _source_key(app):
         yield key
-    for reference in (
-        *entries(deployer.spec, "postBuild", "substituteFrom"),
-        *entries(deployer.spec, "valuesFrom"),
-    ):
-        yield _data_key(deployer, reference)
-    for reference in entries(deployer.spec, "inputsFrom"):
-        yield Key(
-            deployer.key.group, "ResourceSetInputProvider", deployer.key.namespace, text(reference, "name")
-        )
+    for path in (("postBuild", "substituteFrom"), ("valuesFrom",)):
+        yield from (_data_key(app, reference) for reference in entries(app.spec, *path))
+    for name in (text(reference, "name") for reference in entries(app.spec, "inputsFrom")):
+        yield app.key._replace(kind="ResourceSetInputProvider", name=name)
 
 
-def _source_key(deployer: Item) -> Key | None:
-    spec = deployer.spec
+def is_referable(item: Item) -> bool:
+    return item.key.group == _SOURCES or item.key.kind in ("ConfigMap", "Secret", "ResourceSetInputProvider")
+
+
+def _source_key(app: Item) -> Key | None:
+    spec = app.spec
     reference = dig(spec, "sourceRef") or dig(spec, "chartRef") or dig(spec, "chart", "spec", "sourceRef")
-    namespace = text(reference, "namespace") or deployer.key.namespace
+    namespace = text(reference, "namespace") or app.key.namespace
     return Key(_SOURCES, text(reference, "kind"), namespace, text(reference, "name")) if reference else None
 
 
-def _source(rendering: Rendering, deployer: Item) -> Any:
-    key = _source_key(deployer)
+def _source(rendering: Rendering, app: Item) -> Any:
+    key = _source_key(app)
     source = rendering.known.get(key) if key else None
     return source.spec if source else None
 
 
-def _data_key(deployer: Item, reference: Any) -> Key:
-    return Key("", text(reference, "kind"), deployer.key.namespace, text(reference, "name"))
+def _data_key(app: Item, reference: Any) -> Key:
+    return Key("", text(reference, "kind"), app.key.namespace, text(reference, "name"))
 
 
-def _data(rendering: Rendering, deployer: Item, reference: Any) -> dict[str, str] | None:
-    """What a ConfigMap or a Secret holds, if the repository shows it."""
-    holder = rendering.known.get(_data_key(deployer, reference))
+def _data(rendering: Rendering, app: Item, reference: Any) -> dict[str, str] | None:
+    """Gives what a ConfigMap or a Secret holds, if the repository shows it."""
+    holder = rendering.known.get(_data_key(app, reference))
     if holder is None or "sops" in holder.body:
         return None
     data = pairs(holder.body, "data")
@@ -74,30 +73,29 @@ def _data(rendering: Rendering, deployer: Item, reference: Any) -> dict[str, str
     return data | pairs(holder.body, "stringData")
 
 
-def _hidden_data(rendering: Rendering, deployer: Item, listed: list[Any]) -> list[Any]:
-    """All that is known of the referenced data that cannot be read: its name, and any ciphertext."""
+def _hidden_data(rendering: Rendering, app: Item, listed: list[Any]) -> list[Any]:
+    """Gives all that is known of the referenced data that cannot be read: its name, and any ciphertext."""
     hidden = []
     for reference in listed:
-        if _data(rendering, deployer, reference) is None:
-            holder = rendering.known.get(_data_key(deployer, reference))
+        if _data(rendering, app, reference) is None:
+            holder = rendering.known.get(_data_key(app, reference))
             ciphertext = [dig(holder.body, part) for part in ("data", "stringData")] if holder else None
-            hidden.append((reference, ciphertext))
+            hidden.append([reference, ciphertext])
     return hidden
 
 
-def _local_folder(rendering: Rendering, deployer: Item, path: str) -> str | None:
+def _local_folder(rendering: Rendering, app: Item, path: str) -> str | None:
     """An OCI artifact or a bucket is often this repository too, published by its pipeline."""
-    source = _source(rendering, deployer)
+    source = _source(rendering, app)
     folder = rendering.scope.local_folder(text(source, "url"), _before_copying(source, path))
     pinned = {name: value for name, value in pairs(source, "ref").items() if name != "branch"}
     if folder is not None and pinned:
-        why = "the source is pinned to a revision, and the files were read as they are here"
-        rendering.unseen.append(Unseen("the revision of its source", why, pinned, hides_objects=False))
+        rendering.note_pinned(str(sorted(pinned.items())))
     return folder
 
 
 def _before_copying(source: Any, path: str) -> str:
-    """The path from which an ArtifactGenerator copied this one."""
+    """Gives the path from which an ArtifactGenerator copied this one."""
     path = posixpath.normpath(path)
     for copy in entries(source, "copy"):
         origin, target = (text(copy, end).partition("/")[2].rstrip("*/") for end in ("from", "to"))
@@ -107,7 +105,7 @@ def _before_copying(source: Any, path: str) -> str:
 
 
 def generated_sources(item: Item) -> list[Item]:
-    """The ExternalArtifacts that an ArtifactGenerator makes, each with its rules for copying as its spec."""
+    """Gives the ExternalArtifacts that an ArtifactGenerator makes, each with its copy rules as its spec."""
     artifacts = entries(item.spec, "artifacts") if item.key.kind == "ArtifactGenerator" else []
     keys = (
         Key(_SOURCES, "ExternalArtifact", item.key.namespace, text(artifact, "name"))
@@ -116,27 +114,27 @@ def generated_sources(item: Item) -> list[Item]:
     return [Item(key, "", {"spec": artifact}) for key, artifact in zip(keys, artifacts, strict=True)]
 
 
-def render_kustomization(rendering: Rendering, deployer: Item) -> None:
-    spec = deployer.spec
+def render_kustomization(rendering: Rendering, app: Item) -> None:
+    spec = app.spec
     settings = {name: dig(spec, name) for name in _SHAPING_FIELDS}
-    folder = _local_folder(rendering, deployer, text(spec, "path"))
+    folder = _local_folder(rendering, app, text(spec, "path"))
     if folder is None:
-        source = _source(rendering, deployer)
-        inputs = (settings, text(source, "url"), dig(source, "ref"))
+        source = _source(rendering, app)
+        inputs = [settings, text(source, "url"), str(sorted(pairs(source, "ref").items()))]
         rendering.unseen.append(Unseen.elsewhere(text(spec, "path"), inputs))
         return
-    rendering.whole_folders.append(folder)
+    rendering.built_folders.append(folder)
     with rendering.attempt(folder, settings):
         kustomization = _kustomization(rendering, folder, spec)
-        kustomize.build(rendering, folder, kustomization, partial(_substituted, rendering, deployer))
-        _note_unresolved_names(rendering, deployer)
+        kustomize.build(rendering, folder, kustomization, partial(_substituted, rendering, app))
+        _note_unresolved_names(rendering, app)
     for item in rendering.items:
         item.labels = item.labels | pairs(spec, "commonMetadata", "labels")
         item.annotations = item.annotations | pairs(spec, "commonMetadata", "annotations")
 
 
 def _kustomization(rendering: Rendering, folder: str, spec: Any) -> kustomize.Kustomization:
-    """As Flux edits the folder's own, or makes one."""
+    """Edits the folder's kustomization as Flux does, or makes one."""
     if kustomize.file_in(rendering.tree, folder):
         kustomization = kustomize.read(rendering, folder)
     else:
@@ -155,7 +153,7 @@ def _kustomization(rendering: Rendering, folder: str, spec: Any) -> kustomize.Ku
 
 
 def _manifests_in(rendering: Rendering, folder: str) -> list[str]:
-    """Every YAML file at any depth, but a folder that has a kustomization as a whole."""
+    """Lists every YAML file at any depth, but a folder that has a kustomization as one entry."""
     names = [name for name in rendering.tree.files_under(folder) if set(name.split("/")).isdisjoint(_IGNORED)]
     bases = {posixpath.dirname(name) for name in names if posixpath.basename(name) in kustomize.FILE_NAMES}
     resources = set()
@@ -175,61 +173,50 @@ def _has_manifests(rendering: Rendering, folder: str, name: str) -> bool:
     return b"apiVersion" in contents.replace(b"\0", b"")
 
 
-def _substituted(rendering: Rendering, deployer: Item, output: bytes) -> bytes:
-    listed = entries(deployer.spec, "postBuild", "substituteFrom")
+def _substituted(rendering: Rendering, app: Item, output: bytes) -> bytes:
+    listed = entries(app.spec, "postBuild", "substituteFrom")
     variables: dict[str, str] = {}
     for reference in listed:
-        variables |= _data(rendering, deployer, reference) or {}
-    variables |= pairs(deployer.spec, "postBuild", "substitute")
+        variables |= _data(rendering, app, reference) or {}
+    variables |= pairs(app.spec, "postBuild", "substitute")
     if not variables and not listed:
         return output
     variables = {name: value.replace("\n", "") for name, value in variables.items()}
-    return substitute(output, variables, complete=not _hidden_data(rendering, deployer, listed))
+    return substitute(output, variables, complete=not _hidden_data(rendering, app, listed))
 
 
-def _note_unresolved_names(rendering: Rendering, deployer: Item) -> None:
-    hidden = _hidden_data(rendering, deployer, entries(deployer.spec, "postBuild", "substituteFrom"))
+def _note_unresolved_names(rendering: Rendering, app: Item) -> None:
+    hidden = _hidden_data(rendering, app, entries(app.spec, "postBuild", "substituteFrom"))
     if any("${" in item.key.namespace + item.key.name for item in rendering.items):
         why = "they use variables whose values are not in this repository"
-        inputs = (hidden, dig(deployer.spec, "postBuild", "substitute"))
-        rendering.unseen.append(Unseen("the names of its objects", why, inputs, hides_objects=False))
+        inputs = [hidden, dig(app.spec, "postBuild", "substitute")]
+        rendering.note_inexact("the names of its objects", why, inputs)
 
 
-def render_helm_release(rendering: Rendering, deployer: Item) -> None:
-    spec, source = deployer.spec, _source(rendering, deployer)
-    path, source_key = text(spec, "chart", "spec", "chart"), _source_key(deployer)
+def render_helm_release(rendering: Rendering, app: Item) -> None:
+    spec, source = app.spec, _source(rendering, app)
+    path, source_key = text(spec, "chart", "spec", "chart"), _source_key(app)
     in_git = source_key is not None and source_key.kind in ("GitRepository", "Bucket")
-    folder = _local_folder(rendering, deployer, path) if in_git else None
+    folder = _local_folder(rendering, app, path) if in_git else None
     chart = _remote_chart(spec, source, in_git)
-    request = charts.ChartRequest(_release_name(deployer), objects.destination_namespace(deployer))
-    deployer.chart_name = chart.name
+    request = charts.ChartRequest(_release_name(app), objects.destination_namespace(app))
+    app.chart_name = chart.name
     try:
-        request = replace(request, values=_values(rendering, deployer))
+        request = replace(request, values=_values(rendering, app))
     except RenderFailure as failure:
         rendering.unseen.append(Unseen("its values", str(failure), spec, failed=True))
         return
-    if hidden := _hidden_data(rendering, deployer, entries(spec, "valuesFrom")):
-        rendering.unseen.append(
-            Unseen("its valuesFrom", "the values are not in this repository", hidden, hides_objects=False)
-        )
+    if hidden := _hidden_data(rendering, app, entries(spec, "valuesFrom")):
+        rendering.note_inexact("its valuesFrom", "the values are not in this repository", hidden)
     if folder is None:
-        try:
-            charts.add_remote(rendering, chart, request)
-        except RenderFailure as failure:
-            rendering.unseen.append(
-                Unseen(f"the chart {chart.name}", str(failure), (chart, request), failed=True)
-            )
+        charts.add_remote(rendering, chart, request)
     else:
-        with rendering.attempt(folder, request):
-            deployer.chart_name = text(rendering.read_mapping(folder, "Chart.yaml"), "name")
+        with rendering.attempt(folder, [request.release, request.namespace, request.values]):
+            app.chart_name = text(rendering.read_mapping(folder, "Chart.yaml"), "name")
             files = [_chart_values(rendering, file) for file in words(spec, "chart", "spec", "valuesFiles")]
             charts.add_local(rendering, folder, replace(request, values=[*files, *request.values]))
-    if post_renderers := [
-        dig(renderer, "kustomize", "patches") for renderer in entries(spec, "postRenderers")
-    ]:
-        rendering.unseen.append(
-            Unseen("its postRenderers", "they were not applied", post_renderers, hides_objects=False)
-        )
+    if patches := [dig(renderer, "kustomize", "patches") for renderer in entries(spec, "postRenderers")]:
+        rendering.note_inexact("its postRenderers", "they were not applied", patches)
 
 
 def _chart_values(rendering: Rendering, file: str) -> dict[str, Any]:
@@ -259,33 +246,33 @@ def _revision(source: Any) -> str:
     return next(filter(None, given), "").partition("@")[0]
 
 
-def _release_name(deployer: Item) -> str:
-    name = objects.release_name(deployer)
+def _release_name(app: Item) -> str:
+    name = objects.release_name(app)
     if len(name) <= _MAX_RELEASE_NAME:
         return name
     return f"{name[:40]}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:12]}"
 
 
-def _values(rendering: Rendering, deployer: Item) -> list[dict[str, Any]]:
+def _values(rendering: Rendering, app: Item) -> list[dict[str, Any]]:
     layers = []
-    for reference in entries(deployer.spec, "valuesFrom"):
-        data = _data(rendering, deployer, reference) or {}
+    for reference in entries(app.spec, "valuesFrom"):
+        data = _data(rendering, app, reference) or {}
         value = data.get(text(reference, "valuesKey") or "values.yaml", "")
         if not (target := text(reference, "targetPath")):
-            layers.append(mapping_in(value, f"the values in {_data_key(deployer, reference)}"))
+            layers.append(mapping_in(value, f"the values in {_data_key(app, reference)}"))
         elif value:
             layers.append(charts.nested(target, value))
-    return [*layers, merged(dig(deployer.spec, "values"))]
+    return [*layers, merged(dig(app.spec, "values"))]
 
 
-def note_resource_set(rendering: Rendering, deployer: Item) -> None:
+def note_resource_set(rendering: Rendering, app: Item) -> None:
     """The Flux Operator's templates are not rendered. Any edit of one counts, and any input that goes."""
-    template = [
-        dig(deployer.spec, name) for name in ("resources", "resourcesTemplate", "steps", "inputsFrom")
-    ]
+    template = [dig(app.spec, name) for name in ("resources", "resourcesTemplate", "steps", "inputsFrom")]
     if not _MAY_HOLD_DATA.search(str(template)):
         return
-    given = [dig(deployer.spec, "inputs"), *(provider.spec for provider in rendering.known.values())]
+    given = [dig(app.spec, "inputs"), *(provider.spec for provider in rendering.known.values())]
     values = {(re.sub(r"\b[0-9]+\b", "", path), text(value)) for path, value in objects.leaves(given)}
     why = "a ResourceSet is not rendered"
-    rendering.unseen += [Unseen("its template", why, inputs) for inputs in (template, *sorted(values))]
+    rendering.unseen += [
+        Unseen("its template", why, inputs) for inputs in (template, *map(list, sorted(values)))
+    ]

@@ -1,15 +1,15 @@
-"""A checkout and its commits as trees. Git only lists and prints here: no filter, hook or fetch runs."""
+"""Reads a checkout and its commits as trees. Git only lists and prints here: no hook or fetch runs."""
 
 import os
 import subprocess
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 from typing import IO
 
-from deletionguard.audit.documents import MAX_BYTES, Unreadable
+from deletionguard.audit.documents import Unreadable, check_size
 from deletionguard.audit.render.tree import RepositoryTree
 
 _LINK, _SUBMODULE = "120000", "160000"
@@ -42,20 +42,32 @@ class Checkout:
             fields, _, path = entry.partition("\t")
             yield fields.split(), path
 
-    def working_tree(self) -> RepositoryTree:
-        """What `git add --all` would commit."""
+    def working_tree(self, read_blob: Callable[[str], bytes] | None = None) -> RepositoryTree:
+        """Gives what `git add --all` would commit.
+
+        With `read_blob`, a file that was not edited is read from Git. On disk it may have other line ends, or
+        be absent from a sparse checkout.
+        """
         tree = RepositoryTree(self._urls)
+        on_disk = set(self._git("ls-files", "--modified", "--others", "--exclude-standard", "-z").split("\0"))
         for (mode, object_id, _), path in self._listing("ls-files", "--stage"):
             if mode == _SUBMODULE:
                 tree.submodules[path] = object_id
+            elif read_blob and path not in on_disk:
+                _add_blob(tree, path, mode, partial(read_blob, object_id))
             else:
-                tree.add_from_disk(self.root, path)
-        for path in self._git("ls-files", "--others", "--exclude-standard", "-z").split("\0"):
+                on_disk.add(path)
+        for path in on_disk:
             tree.add_from_disk(self.root, path)
         return tree
 
+    def messages_since(self, commit: str) -> str:
+        return self._git(
+            "log", "--no-show-signature", "--encoding=UTF-8", "--format=%B", f"{commit}..HEAD", "--"
+        )
+
     def merge_base(self, ref: str) -> str:
-        """Where this branch left `ref`. What `ref` has gained since is not something that it deletes."""
+        """Finds where this branch left `ref`. The branch does not delete what `ref` has gained since."""
         try:
             commit = self._git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}").strip()
         except GitError:
@@ -67,7 +79,8 @@ class Checkout:
             raise GitError(f"{ref!r} and HEAD have no commit in common; {advice}") from None
 
     @contextmanager
-    def commit_tree(self, commit: str) -> Iterator[RepositoryTree]:
+    def trees(self, commit: str) -> Iterator[tuple[RepositoryTree, RepositoryTree]]:
+        """Gives the commit's tree and the working tree."""
         command = [*_GIT, "cat-file", "--batch"]
         pipe = subprocess.PIPE
         with subprocess.Popen(command, cwd=self.root, stdin=pipe, stdout=pipe) as process:
@@ -78,11 +91,16 @@ class Checkout:
             for (mode, _, object_id), path in self._listing("ls-tree", "-r", commit):
                 if mode == _SUBMODULE:
                     tree.submodules[path] = object_id
-                elif mode == _LINK:
-                    tree.add_link(path, os.fsdecode(read(object_id)))
                 else:
-                    tree.add_file(path, partial(read, object_id))
-            yield tree
+                    _add_blob(tree, path, mode, partial(read, object_id))
+            yield tree, self.working_tree(read)
+
+
+def _add_blob(tree: RepositoryTree, path: str, mode: str, read: Callable[[], bytes]) -> None:
+    if mode == _LINK:
+        tree.add_link(path, os.fsdecode(read()))
+    else:
+        tree.add_file(path, read)
 
 
 def _read_blob(requests: IO[bytes], answers: IO[bytes], lock: threading.Lock, object_id: str) -> bytes:
@@ -93,6 +111,5 @@ def _read_blob(requests: IO[bytes], answers: IO[bytes], lock: threading.Lock, ob
         if not size or not size[0].isdigit():
             raise Unreadable("this clone does not have its contents")
         contents = answers.read(int(size[0]) + 1)[:-1]
-    if len(contents) > MAX_BYTES:
-        raise Unreadable(f"larger than {MAX_BYTES // 2**20} MiB")
+    check_size(len(contents))
     return contents

@@ -7,17 +7,27 @@ into the kustomization's own folder, which lets kustomize's own load restriction
 
 import posixpath
 import re
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from deletionguard.audit import documents
 from deletionguard.audit.documents import Unreadable
-from deletionguard.audit.objects import NEVER_RUN, Item, Unseen, dig, entries, flag, merged, text, words
+from deletionguard.audit.objects import (
+    NEVER_RUN,
+    REMOTE_BASE,
+    Unseen,
+    dig,
+    entries,
+    flag,
+    merged,
+    text,
+    words,
+)
 from deletionguard.audit.render import charts
 from deletionguard.audit.render.rendering import Rendering
 from deletionguard.audit.render.tools import RenderFailure
 from deletionguard.audit.render.tree import MAX_FOLDER_DEPTH, RepositoryTree, is_within
+from deletionguard.audit.source import parse, unreadable
 
 FILE_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 FOLDER_FIELDS = ("resources", "bases", "components")
@@ -37,6 +47,7 @@ _FIELDS = {
 _PATH_FIELDS = ("path", "paths", "env", "envs", "files", "targetfilepath")
 _REMOTE = re.compile(r"[a-z][a-z0-9+]*://|git::|[a-z][-a-z0-9]*@|github\.com[/:]", re.IGNORECASE)
 _VERSION_IN_URL = re.compile(r"(?<=ref=)[^&]*|(?<=version=)[^&]*|v?[0-9]+\.[0-9]+\.[0-9]+")
+_MINOR = re.compile(r"(?<=[0-9])\.[0-9]+\.[0-9]+(?![.0-9])")  # Judged as the version of a chart is.
 _COPIES = "_copied"
 _ORIGIN = "config.kubernetes.io/origin"
 
@@ -66,15 +77,19 @@ def build(
     staging.add(folder, kustomization | {"buildMetadata": ["originAnnotations"]})
     if staging.failures:
         raise staging.failures[0]
-    output = edit(rendering.scope.tools.kustomize(folder, staging.files))
-    for item in rendering.objects_in(output, f"what {folder or '.'} builds"):
-        rendering.items.append(_with_its_file(rendering, item, folder))
-
-
-def _with_its_file(rendering: Rendering, item: Item, folder: str) -> Item:
-    origin = re.match(r"(?:path|configuredIn): (.*)", item.annotations.get(_ORIGIN, ""))
-    path = posixpath.normpath(posixpath.join(folder, origin[1] if origin else ""))
-    return replace(item, file=rendering.scope.shown(path.rpartition(f"{_COPIES}/")[2]), line=0)
+    try:
+        output = rendering.scope.tools.kustomize(folder, staging.files)
+    except RenderFailure:
+        if not staging.leave_out_unreadable() | staging.loosen_patches():
+            raise
+        output = rendering.scope.tools.kustomize(folder, staging.files)
+    for item in rendering.objects_in(edit(output), f"what {rendering.scope.relative(folder)} builds"):
+        origin = re.match(r"(?:path|configuredIn): (.*)", item.annotations.get(_ORIGIN, ""))
+        path = posixpath.normpath(posixpath.join(folder, origin[1] if origin else ""))
+        path = path.rpartition(f"{_COPIES}/")[2]
+        item.file, item.line = rendering.scope.shown(path), 0
+        item.overlay = "" if is_within(path, folder) else rendering.scope.shown(folder)
+        rendering.items.append(item)
 
 
 class _KustomizeStaging:
@@ -82,13 +97,14 @@ class _KustomizeStaging:
         self._rendering = rendering
         self._namespace = namespace
         self._depth = 0
-        self._folders: set[str] = set()
+        self._staged: dict[str, Kustomization] = {}  # By folder.
+        self._resources: dict[str, str] = {}  # For each staged file of manifests, its path in the repository.
         self.files: dict[str, bytes] = {}
         # Staging goes on after a failure, so that every input is read and a change of any is noticed.
         self.failures: list[RenderFailure] = []
 
     def add(self, folder: str, kustomization: Kustomization) -> None:
-        self._folders.add(folder)
+        self._staged[folder] = {}
         staged = {name: value for name, value in kustomization.items() if not name.startswith("helm")}
         preparers = (
             (FOLDER_FIELDS, self._resource),
@@ -106,8 +122,39 @@ class _KustomizeStaging:
             folder, "helmCharts", declared, lambda _, chart: self._chart(folder, kustomization, chart)
         )
         staged.setdefault("buildMetadata", ["originAnnotations"])  # Kustomize refuses an empty one.
-        staged = {name: value for name, value in staged.items() if value}
+        staged = self._staged[folder] = {name: value for name, value in staged.items() if value}
         self.files[posixpath.join(folder, FILE_NAMES[0])] = documents.write(staged)
+
+    def leave_out_unreadable(self) -> bool:
+        """Takes out the documents that cannot be read, and says if there were any."""
+        broken = {name: parsed for name in self._resources if (parsed := parse(self.files[name])).errors}
+        for name, parsed in broken.items():
+            self.files[name] = b"".join(documents.write(item.body) for item in parsed.items)
+            shown = self._rendering.scope.shown(self._resources[name])
+            self._rendering.unreadable += [unreadable(shown, error) for error in parsed.errors]
+        return bool(broken)
+
+    def loosen_patches(self) -> bool:
+        """Lets a patch match nothing, if its object may be in a base or a chart that was left out."""
+        if not self._rendering.unseen:
+            return False
+        for folder, staged in self._staged.items():
+            given = [*staged.pop("patchesStrategicMerge", ()), *staged.get("patches", ())]
+            staged["patches"] = [patch for entry in given for patch in self._with_targets(folder, entry)]
+            self.files[posixpath.join(folder, FILE_NAMES[0])] = documents.write(staged)
+        return True
+
+    def _with_targets(self, folder: str, entry: Any) -> Iterator[Any]:
+        written = text(entry) or text(entry, "patch") or text(entry, "path")
+        data = self.files.get(posixpath.join(folder, written[2:]), written.encode(errors="replace"))
+        if dig(entry, "target") or parse(data).errors:
+            yield entry if isinstance(entry, dict) else {"path": entry}
+            return
+        for item in parse(data).items:
+            if "$patch" in item.body:
+                self._rendering.note_inexact(f"the patch of {item}", "its object was not seen", item.body)
+            target = {"kind": item.key.kind, "name": re.escape(item.key.name)}
+            yield {"patch": documents.write(item.body).decode(), "target": target}
 
     def _each(self, folder: str, name: str, listed: Any, prepare: Callable[[str, Any], Any]) -> list[Any]:
         if listed is not None and not isinstance(listed, list):
@@ -125,12 +172,16 @@ class _KustomizeStaging:
         reference = text(entry)
         if _REMOTE.match(reference):
             what = f"the remote resource {_VERSION_IN_URL.sub('*', reference)}"
-            self._rendering.unseen.append(Unseen(what, "a remote base is not fetched", reference))
+            self._rendering.unseen.append(
+                Unseen(what, REMOTE_BASE, _MINOR.sub("", reference), address=reference)
+            )
             return None
         path = self._rendering.resolve(folder, reference)
         if not self._rendering.tree.is_folder(path):
-            return self._file(folder, reference)
-        if path not in self._folders:
+            staged = self._file(folder, reference)
+            self._resources[posixpath.join(folder, staged[2:])] = path
+            return staged
+        if path not in self._staged:
             self._add_base(path)
         return "./" + posixpath.relpath(f"/{path}", f"/{folder}")
 
@@ -163,7 +214,7 @@ class _KustomizeStaging:
         return reference if is_inline else self._file(folder, reference)
 
     def _entry(self, folder: str, entry: Any) -> Any:
-        """A patch, a replacement, a generator, or the settings of a built-in plugin."""
+        """Stages a patch, a replacement, a generator, or the settings of a built-in plugin."""
         if not isinstance(entry, dict):
             return self._file_or_inline(folder, entry)
         prepared = dict(entry)
@@ -195,13 +246,11 @@ class _KustomizeStaging:
             raise RenderFailure(f"a plugin's settings in {folder or '.'}: {error.reason}") from None
         if settings and all(map(_is_built_in, settings)):
             return "".join(documents.write(self._entry(folder, one)).decode() for one in settings)
-        what = f"the kustomize plugin {'in' if is_inline else reference + ' in'} {folder or '.'}"
-        is_folder = not is_inline and not is_file
-        inputs = (
-            self._rendering.fingerprint(None, self._rendering.resolve(folder, reference))
-            if is_folder
-            else data
-        )
+        named = "" if is_inline else f"{reference} "
+        what = f"the kustomize plugin {named}in {self._rendering.scope.relative(folder)}"
+        inputs: Any = data
+        if not is_inline and not is_file:
+            inputs = self._rendering.fingerprint(None, self._rendering.resolve(folder, reference))
         self._rendering.unseen.append(Unseen(what, NEVER_RUN, inputs))
         return None
 

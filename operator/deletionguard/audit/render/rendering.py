@@ -1,40 +1,47 @@
-"""One attempt to render what a folder or a deployer deploys: its inputs, its objects and its blind spots."""
+"""Holds one attempt to render a folder or a GitOps application: its inputs, objects and blind spots."""
 
 import posixpath
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 from typing import Any
 
 from deletionguard.audit import documents
 from deletionguard.audit.documents import Unreadable
-from deletionguard.audit.objects import Item, Key, Unseen
-from deletionguard.audit.render.tools import RenderFailure, RenderTools, digest
+from deletionguard.audit.objects import Item, Key, Unchecked, Unseen
+from deletionguard.audit.render.tools import RenderFailure, RenderTools
 from deletionguard.audit.render.tree import RepositoryTree
-
-# Lines that cannot change which objects there are.
-_HARMLESS_LINE = re.compile(rb"^[ \t]*(#|(- )?(image|tag|newTag|digest): *[^\s{]).*\n?", re.MULTILINE)
+from deletionguard.audit.source import ManifestSource, parse, unreadable
 
 
 @dataclass(frozen=True)
 class RenderScope:
-    """What stays the same while one side of a repository is rendered."""
+    """Holds what stays the same while one side of a repository is rendered."""
 
     tree: RepositoryTree
     tools: RenderTools
     folder: str = ""  # The one that the user named.
     namespace: str | None = None  # For a chart that nothing deploys.
-    shown: Callable[[str], str] = str  # A path as the user would write it.
-    may_be_a_copy: bool = False  # The folder may hold a whole repository, though it lies in a checkout.
+    named: str = ""  # That folder as the user wrote it. Empty if the tree is one side of a checkout.
+
+    def shown(self, path: str) -> str:
+        """Gives the path as the user would write it."""
+        return posixpath.normpath(posixpath.join(self.named, self.relative(path))) if self.named else path
+
+    def relative(self, path: str) -> str:
+        """Gives the name that a path has on both sides of a plan, though they may be in different folders."""
+        return posixpath.relpath(f"/{path}", f"/{self.folder}") if self.folder else path or "."
 
     def local_folder(self, url: str, path: str) -> str | None:
-        """Where a deployer's source is in this repository; None if it is in another one.
+        """Finds a source's folder in this repository, or gives None if it is in another one.
 
         Forks and mirrors have other URLs, so a path that exists here is taken to mean this repository.
         """
         is_this_one = _repository_name(url) in map(_repository_name, self.tree.remote_urls)
-        for base in (self.folder, "") if self.may_be_a_copy else ("", self.folder):
+        # A named folder may hold a copy of a whole repository, though it lies in a checkout.
+        for base in (self.folder, "") if self.named else ("", self.folder):
             with suppress(Unreadable):
                 folder = self.tree.resolve(base, path.lstrip("/"))
                 says_nothing = folder == base and bool(url) and not is_this_one
@@ -54,9 +61,8 @@ class Rendering:
     items: list[Item] = field(default_factory=list)
     unseen: list[Unseen] = field(default_factory=list)
     inputs: dict[str, bytes] = field(default_factory=dict)
-    whole_folders: list[str] = field(
-        default_factory=list
-    )  # What these hold and was not read is not deployed.
+    built_folders: list[str] = field(default_factory=list)  # What is unread in these is not deployed.
+    unreadable: list[Unchecked] = field(default_factory=list)  # Documents that were left out.
 
     @property
     def tree(self) -> RepositoryTree:
@@ -80,29 +86,25 @@ class Rendering:
         return mapping_in(self.read(folder, reference), posixpath.join(folder, reference))
 
     def objects_in(self, output: bytes, source: str) -> list[Item]:
-        parsed = self.scope.tools.parse(output)
-        if parsed.errors:
-            raise RenderFailure(f"{source}: {parsed.errors[0].reason}")
+        parsed = parse(output)
+        self.unreadable += [unreadable(source, error)._replace(what=source) for error in parsed.errors]
         return [replace(item) for item in parsed.items]
 
     def add_file(self, path: str) -> None:
-        items = self.objects_in(self.read(path), path)
-        for item in items:
-            item.file = self.scope.shown(path)
-        self.items += items
+        source = ManifestSource(self.items, self.unreadable)
+        source.add_file(self.scope.shown(path), partial(self.read, path))
 
-    def fingerprint(self, settings: object, folder: str, *, only_unread: bool = False) -> str:
-        """Changes with any edit that could matter to what was read, or to what is in the folder."""
+    def fingerprint(self, settings: object, folder: str, *, only_unread: bool = False) -> list[Any]:
+        """Gives the settings, with the files that were read and those that are in the folder."""
         files = dict(self.inputs)
         for name in self.tree.files_under(folder):
             with suppress(Unreadable):
                 path = self.tree.resolve(folder, name)
                 files[path] = self.tree.read(path)
-        left_out = set(self.inputs) if only_unread else set()
-        relevant = {
-            path: data for path, data in files.items() if path not in left_out and not path.endswith(".md")
-        }
-        return digest(settings, {path: _HARMLESS_LINE.sub(b"", data) for path, data in relevant.items()})
+        relevant = (
+            path for path in files if not (path.endswith(".md") or (only_unread and path in self.inputs))
+        )
+        return [settings, {self.scope.relative(path): files[path] for path in relevant}]
 
     @contextmanager
     def attempt(self, folder: str, settings: object = None) -> Iterator[None]:
@@ -110,16 +112,25 @@ class Rendering:
         try:
             yield
         except RenderFailure as failure:
-            fingerprint = self.fingerprint(settings, folder)
-            self.unseen.append(Unseen(f"the folder {folder or '.'}", str(failure), fingerprint, failed=True))
+            what = f"the folder {self.scope.relative(folder)}"
+            self.unseen.append(Unseen(what, str(failure), self.fingerprint(settings, folder), failed=True))
+
+    def note_inexact(self, what: str, why: str, inputs: Any) -> None:
+        """Notes a blind spot that hides no object, though the objects may not be exactly as rendered."""
+        self.unseen.append(Unseen(what, why, inputs, hides_objects=False))
+
+    def note_pinned(self, revision: str) -> None:
+        why = "the source is pinned to a revision, and the files were read as they are here"
+        self.note_inexact("the revision of its source", why, revision)
 
 
+@lru_cache(4096)
 def mapping_in(data: bytes | str, source: str) -> dict[str, Any]:
-    """The first document, which must be a mapping if there is one."""
+    """Reads the first document, which must be a mapping if there is one. Callers share the result."""
     try:
         first = next(documents.read(data.encode(errors="replace") if isinstance(data, str) else data), None)
     except Unreadable as error:
         raise RenderFailure(f"{source}:{error.line or 1}: {error.reason}") from None
     if first and not isinstance(first.value, dict):
         raise RenderFailure(f"{source} must hold a mapping")
-    return dict(first.value) if first else {}
+    return first.value if first else {}

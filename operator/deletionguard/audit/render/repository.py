@@ -1,17 +1,19 @@
-"""Walks from a repository's entry points through every deployer, and collects what is deployed."""
+"""Walks from a repository's entry points through every GitOps application, and collects what is deployed."""
 
 import os
-import posixpath
 from collections import defaultdict
+from collections.abc import Callable, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from deletionguard.audit import objects
 from deletionguard.audit.documents import Unreadable
 from deletionguard.audit.objects import Item, Key, Unseen
 from deletionguard.audit.render import application_sets, argocd, charts, flux, kustomize
 from deletionguard.audit.render.entry_points import EntryKind, EntryPoint, RepositoryScan, in_waves
+from deletionguard.audit.render.reach import PartialRender
 from deletionguard.audit.render.rendering import Rendering, RenderScope
 from deletionguard.audit.render.tree import is_within
 from deletionguard.audit.source import ManifestSource
@@ -28,43 +30,56 @@ _RENDERERS = {
 
 @dataclass(eq=False)
 class _Deployment:
-    """All that comes of one entry point."""
+    """Holds all that comes of one entry point."""
 
     entry: EntryPoint
     own: ManifestSource = field(default_factory=ManifestSource)
-    used: set[str] = field(default_factory=set)  # The files that a tool or a deployer read.
-    whole_folders: set[str] = field(default_factory=set)
+    used: set[str] = field(default_factory=set)  # The files that a tool or a GitOps application read.
+    built_folders: set[str] = field(default_factory=set)
     followed: set[tuple[str, Key]] = field(default_factory=set)
     known: dict[str, dict[Key, Item]] = field(default_factory=lambda: defaultdict(dict))  # By cluster.
 
 
-def _identity(deployer: Item) -> tuple[str, Key]:
+def _identity(app: Item) -> tuple[str, Key]:
     """A root Application that deploys itself is first seen without the namespace that it is installed in."""
-    is_unplaced = deployer.key.group == "argoproj.io" and deployer.key.namespace in ("", "default")
-    return deployer.cluster, deployer.key._replace(namespace="argocd") if is_unplaced else deployer.key
+    is_unplaced = app.key.group == "argoproj.io" and app.key.namespace in ("", "default")
+    return app.cluster, app.key._replace(namespace="argocd") if is_unplaced else app.key
+
+
+def _render_folder(entry: EntryPoint, rendering: Rendering) -> None:
+    with rendering.attempt(entry.folder):
+        if entry.kind == EntryKind.KUSTOMIZATION:
+            kustomize.build(rendering, entry.folder, kustomize.read(rendering, entry.folder))
+        else:
+            name = objects.text(rendering.read_mapping(entry.folder, "Chart.yaml"), "name").lower()
+            charts.add_local(
+                rendering, entry.folder, charts.ChartRequest(name, rendering.scope.namespace or "")
+            )
 
 
 class RepositoryWalk:
-    def __init__(self, scope: RenderScope, formerly_used: dict[str, str] | None = None) -> None:
-        """`formerly_used` is `used` of a plan's old side. What was dropped from a list is no entry point."""
-        self._scope = scope
-        self._formerly_used = formerly_used or {}
+    def __init__(
+        self, scope: RenderScope, reach: PartialRender | None = None, dropped: Set[str] = frozenset()
+    ) -> None:
+        """Without `reach` it renders everything. The `dropped` files are no entry points."""
+        self._scope, self._reach, self._dropped = scope, reach, dropped
         self._deployments: list[_Deployment] = []
         self._pending: list[tuple[_Deployment, Item]] = []
         self._known: dict[Key, Item] = {}
         self._followed = 0
-        self.used: dict[str, str] = {}  # For each file, the folder of the entry point that used it.
+        self._used: dict[str, str] = {}  # For each file, the folder of the entry point that used it.
+        self._entry_files: dict[str, EntryPoint] = {}
 
     def of_items(self, source: ManifestSource) -> ManifestSource:
-        """For manifests that come without a repository."""
-        deployment = _Deployment(EntryPoint(EntryKind.FILES, "", []), replace(source, items=[]))
-        self._adopt(deployment, source.items, None)
+        """Follows manifests that come without a repository."""
+        deployment = _Deployment(EntryPoint(EntryKind.FILES, "", []), ManifestSource(named=source.named))
+        deployment.own.extend(replace(source, items=[]))
+        self._adopt(deployment, [replace(item) for item in source.items], None)
         with ThreadPoolExecutor(1) as pool:
             self._follow_gitops_apps(pool)
         return deployment.own
 
-    def of_tree(self) -> ManifestSource:
-        scan = RepositoryScan(self._scope)
+    def of_tree(self, scan: RepositoryScan) -> ManifestSource:
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             for wave in in_waves(scan.entry_points):
                 started = [_Deployment(entry) for entry in map(self._unused_part, wave) if entry.files]
@@ -74,34 +89,50 @@ class RepositoryWalk:
         return self._collected(scan)
 
     def _unused_part(self, entry: EntryPoint) -> EntryPoint:
-        folders = [folder for deployment in self._deployments for folder in deployment.whole_folders]
+        folders = [folder for deployment in self._deployments for folder in deployment.built_folders]
         if any(is_within(entry.folder, folder) for folder in folders):
             return replace(entry, files=[])
-        unused = (path for path in entry.files if path not in self.used)
-        return replace(entry, files=[path for path in unused if not self._was_dropped(entry, path)])
+        unused = (path for path in entry.files if path not in self._used)
+        return replace(
+            entry, files=[path for path in unused if self._scope.relative(path) not in self._dropped]
+        )
 
-    def _was_dropped(self, entry: EntryPoint, path: str) -> bool:
-        if path not in self._formerly_used:
-            return False
-        if self._formerly_used[path] != entry.folder:
-            return True
-        return entry.kind == EntryKind.FILES and bool(kustomize.file_in(self._scope.tree, entry.folder))
+    def dropped_since(self, old: "RepositoryWalk") -> set[str]:
+        """Gives the files that were deployed through something else, if one has become an entry point.
+
+        Such a file was dropped from a list. A file that is an entry point on both sides never is.
+        """
+        relative = old._scope.relative
+        users = {relative(path): relative(folder) for path, folder in old._used.items()}
+        dropped = users.keys() - old._entry_files.keys()
+        for path, entry in self._entry_files.items():
+            is_own = users.get(path) == self._scope.relative(entry.folder)
+            if is_own and not (
+                entry.kind == EntryKind.FILES and kustomize.file_in(self._scope.tree, entry.folder)
+            ):
+                dropped.discard(path)
+        return set() if dropped.isdisjoint(self._entry_files) else dropped
+
+    def _render(
+        self,
+        rendering: Rendering,
+        work: Callable[[Rendering], None],
+        entry: EntryPoint,
+        app: Item | None = None,
+    ) -> Rendering:
+        if self._reach and not (app and app.kind == objects.APPLICATION_SET):
+            return self._reach.render(rendering, work, self._scope.relative(entry.folder), app)
+        work(rendering)
+        return rendering
 
     def _render_entry(self, deployment: _Deployment) -> Rendering:
         entry, scope = deployment.entry, self._scope
-        rendering = Rendering(scope)
-        if entry.kind == EntryKind.FILES:
-            for path in entry.files:
-                deployment.own.add_file(scope.shown(path), lambda path=path: scope.tree.read(path))  # type: ignore[misc]
-            rendering.items, deployment.own.items = deployment.own.items, []
-            return rendering
-        with rendering.attempt(entry.folder):
-            if entry.kind == EntryKind.KUSTOMIZATION:
-                kustomize.build(rendering, entry.folder, kustomize.read(rendering, entry.folder))
-            else:
-                name = objects.text(rendering.read_mapping(entry.folder, "Chart.yaml"), "name").lower()
-                charts.add_local(rendering, entry.folder, charts.ChartRequest(name, scope.namespace or ""))
-        return rendering
+        if entry.kind != EntryKind.FILES:
+            return self._render(Rendering(scope), partial(_render_folder, entry), entry)
+        for path in entry.files:
+            deployment.own.add_file(scope.shown(path), partial(scope.tree.read, path))
+        items, deployment.own.items = deployment.own.items, []
+        return Rendering(scope, items=items)
 
     def _start(self, deployment: _Deployment, rendering: Rendering) -> None:
         self._deployments.append(deployment)
@@ -111,26 +142,24 @@ class RepositoryWalk:
         self._adopt(deployment, rendering.items, None)
 
     def _folder_item(self, folder: str, unseen: list[Unseen]) -> Item:
-        key = Key(*objects.FOLDER, "", self._relative(folder))
+        key = Key(*objects.FOLDER, "", self._scope.relative(folder))
         return Item(key, "", {}, file=self._scope.shown(folder), unseen=unseen)
 
-    def _relative(self, folder: str) -> str:
-        return posixpath.relpath(f"/{folder}", f"/{self._scope.folder}")
-
     def _note_inputs(self, deployment: _Deployment, rendering: Rendering) -> None:
+        deployment.own.unchecked += rendering.unreadable
         deployment.used |= set(rendering.inputs)
-        deployment.whole_folders |= set(rendering.whole_folders)
+        deployment.built_folders |= set(rendering.built_folders)
         for path in rendering.inputs:
-            self.used.setdefault(path, deployment.entry.folder)
+            self._used.setdefault(path, deployment.entry.folder)
 
-    def _adopt(self, deployment: _Deployment, items: list[Item], deployer: Item | None) -> None:
+    def _adopt(self, deployment: _Deployment, items: list[Item], app: Item | None) -> None:
         for item in items:
-            item.deployer, item.entry_point = deployer, self._relative(deployment.entry.folder)
-            item.file = item.file or (deployer.file if deployer else "")
-            if deployer:
-                item.cluster = objects.destination_cluster(deployer)
+            item.app, item.entry_point = app, self._scope.relative(deployment.entry.folder)
+            item.file = item.file or (app.file if app else "")
+            if app:
+                item.cluster = objects.destination_cluster(app)
             if not item.key.namespace:
-                default = objects.destination_namespace(deployer) if deployer else self._scope.namespace
+                default = objects.destination_namespace(app) if app else self._scope.namespace
                 item.key = item.key._replace(namespace=default or "")
             deployment.own.items.append(item)
             for found in (item, *flux.generated_sources(item)):
@@ -142,12 +171,11 @@ class RepositoryWalk:
     def _follow_gitops_apps(self, pool: ThreadPoolExecutor) -> None:
         while self._pending:
             batch = self._next_batch()
-            for (deployment, deployer), rendering in zip(
-                batch, pool.map(self._render_deployer, batch), strict=True
-            ):
-                deployer.unseen = rendering.unseen
+            renderings = pool.map(self._render_app, batch)
+            for (deployment, app), rendering in zip(batch, renderings, strict=True):
+                app.unseen = rendering.unseen
                 self._note_inputs(deployment, rendering)
-                self._adopt(deployment, rendering.items, deployer)
+                self._adopt(deployment, rendering.items, app)
 
     def _next_batch(self) -> list[tuple[_Deployment, Item]]:
         """One whose source or variables are missing waits, since another may yet deploy them."""
@@ -162,38 +190,37 @@ class RepositoryWalk:
         self._followed += len(batch)
         return batch
 
-    def _render_deployer(self, work: tuple[_Deployment, Item]) -> Rendering:
-        deployment, deployer = work
+    def _render_app(self, work: tuple[_Deployment, Item]) -> Rendering:
+        deployment, app = work
         rendering = Rendering(self._scope)
-        for key in flux.references(deployer):  # A repository may keep its sources in a folder of their own.
-            if found := deployment.known[deployer.cluster].get(key) or self._known.get(key):
+        for key in flux.references(app):  # A repository may keep its sources in a folder of their own.
+            if found := deployment.known[app.cluster].get(key) or self._known.get(key):
                 rendering.known[key] = found
-        if self._followed > MAX_GITOPS_APPS or len(objects.apps_above(deployer)) > objects.MAX_NESTING:
-            why = "there are too many deployers, or they are nested too deeply"
-            rendering.unseen.append(Unseen("what it deploys", why, object(), failed=True))
-        else:
-            _RENDERERS[deployer.kind](rendering, deployer)
-        return rendering
+        if self._followed > MAX_GITOPS_APPS or len(objects.apps_above(app)) > objects.MAX_NESTING:
+            why = "there are too many GitOps applications, or they are nested too deeply"
+            rendering.unseen.append(Unseen("what it deploys", why, app.spec, failed=True))
+            return rendering
+        return self._render(rendering, lambda it: _RENDERERS[app.kind](it, app), deployment.entry, app)
 
     def _collected(self, scan: RepositoryScan) -> ManifestSource:
         scope = self._scope
-        source = ManifestSource(unchecked=scan.unchecked, skipped=list(map(scope.shown, scan.other_files)))
-        source.unchecked += [
-            objects.Unchecked(scope.shown(path), why) for path, why in scope.tree.unlisted.items()
-        ]
+        source = ManifestSource([], list(scan.unchecked), list(map(scope.shown, scan.other_files)))
+        for path, why in scope.tree.unlisted.items():
+            source.unchecked.append(objects.Unchecked(scope.shown(path), why, scope.shown(path)))
         kept = self._without_those_deployed_by_others()
         for deployment in kept:
             source.extend(deployment.own)
+            self._entry_files |= dict.fromkeys(map(scope.relative, deployment.entry.files), deployment.entry)
         for path, commit in scope.tree.submodules.items():
             if is_within(path, scope.folder):
                 unseen = Unseen(f"the submodule {path}", "a submodule is not read", commit)
                 source.items.append(self._folder_item(path, [unseen]))
-        deployed = {path for deployment in kept for path in deployment.entry.files} | set(self.used)
+        deployed = {path for deployment in kept for path in deployment.entry.files} | set(self._used)
         candidates = {*scan.unlisted_files, *(path for entry in scan.entry_points for path in entry.files)}
         for path in sorted(candidates - deployed):
             with suppress(Unreadable):
                 if b"apiVersion" in (contents := scope.tree.read(path)):
-                    source.undeployed[self._relative(path)] = contents
+                    source.undeployed[self._scope.relative(path)] = contents
         return source
 
     def _without_those_deployed_by_others(self) -> list[_Deployment]:

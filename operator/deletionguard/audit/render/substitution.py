@@ -1,4 +1,4 @@
-"""Flux's `postBuild` substitution. A variable whose value is not in the repository stays as it is."""
+"""Applies Flux's `postBuild` substitution. A variable whose value is not in the repository stays as it is."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The two template languages of an ApplicationSet."""
+"""Fills in the two template languages of an ApplicationSet."""
 
 import base64
 import json
@@ -21,7 +21,7 @@ Parameters = dict[str, Any]
 
 
 def fill(rendering: Rendering, template: Any, sets: list[Parameters], *, uses_go: bool) -> list[Any]:
-    """The template once for each set of parameters. Argo CD fills each string by itself."""
+    """Fills the template once for each set of parameters. Argo CD fills each string by itself."""
     strings: list[str] = []
     _map_strings(template, strings.append)
     templated = sorted({string for string in strings if "{{" in string})

@@ -6,16 +6,17 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
-from deletionguard.audit import manifests
 from deletionguard.audit.documents import Unreadable
+from deletionguard.audit.render.cache import RenderCache
 from deletionguard.audit.render.tree import read_file
 
 TIMEOUT_SECONDS = 120
 _MAX_MESSAGE = 400
 _FOR_FETCHING = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR")
+_which = cache(shutil.which)
 StagedFiles = Mapping[str, bytes]
 
 
@@ -24,52 +25,67 @@ class RenderFailure(Exception):
 
 
 class RenderTools:
-    """Remembers each result, so that what a change leaves alone is rendered once for both sides."""
+    """Remembers each result by the content that went in, so that nothing is rendered twice."""
 
     def __init__(self, *, fetch: bool = False) -> None:
         self.may_fetch = fetch
-        self.parse = cache(manifests.parse)
-        self._which = cache(shutil.which)
         self._results: dict[str, bytes | RenderFailure] = {}
+        self._stored = RenderCache()
 
     def kustomize(self, folder: str, files: StagedFiles) -> bytes:
-        """With its defaults: no plugins, and no file from outside a kustomization's own folder."""
-        if program := self._which("kustomize"):
-            return self._run([program, "build", f"./{folder}"], files)
-        if program := self._which("kubectl"):
-            return self._run([program, "kustomize", f"./{folder}"], files)
-        raise RenderFailure("neither kustomize nor kubectl is on the PATH")
+        """Builds with its defaults: no plugins, and no file from outside a kustomization's own folder."""
+        command = ["kustomize", "build"] if _program("kustomize") else ["kubectl", "kustomize"]
+        return self._run([*command, f"./{folder}"], files)
 
     def helm_template(self, arguments: Sequence[str], files: StagedFiles) -> bytes:
         # A values schema can refer to any URL or file, and Helm would load it.
-        return self._run([self._helm(), "template", "--skip-schema-validation", *arguments], files)
+        return self._run(["helm", "template", "--skip-schema-validation", *arguments], files)
 
     def helm_pull(self, repository: str, chart: str, version: str) -> bytes:
-        """The chart's archive."""
+        """Downloads the chart's archive."""
         if repository.startswith(("https://", "http://")):
             where = [f"--repo={repository}", "--", chart]
         else:
             where = ["--", f"oci://{repository.removeprefix('oci://').rstrip('/')}/{chart}"]
-        return self._run([self._helm(), "pull", f"--version={version}", *where], {}, fetching=True)
+        return self._run(["helm", "pull", f"--version={version}", *where], {})
 
-    def _helm(self) -> str:
-        if program := self._which("helm"):
-            return program
-        raise RenderFailure("helm is not on the PATH")
-
-    def _run(self, command: list[str], files: StagedFiles, *, fetching: bool = False) -> bytes:
-        key = digest(command, files)
+    def _run(self, command: list[str], files: StagedFiles) -> bytes:
+        if not (program := _program(command[0])):
+            missing = "helm is not" if command[0] == "helm" else "neither kustomize nor kubectl is"
+            raise RenderFailure(f"{missing} on the PATH")
+        status = os.stat(program)
+        key = digest((program, status.st_size, status.st_mtime_ns, command), files)
         if key not in self._results:
-            try:
-                self._results[key] = _run_in_scratch_folder(command, files, fetching)
-            except RenderFailure as failure:
-                self._results[key] = failure
-            except (OSError, ValueError, Unreadable) as error:
-                self._results[key] = RenderFailure(f"{Path(command[0]).name} could not be run: {error}")
-        result = self._results[key]
-        if isinstance(result, RenderFailure):
+            self._results.setdefault(key, self._result(key, [program, *command[1:]], files))
+        if isinstance(result := self._results[key], RenderFailure):
             raise RenderFailure(*result.args)
         return result
+
+    def _result(self, key: str, command: list[str], files: StagedFiles) -> bytes | RenderFailure:
+        """Keeps no download for later runs, since a version can name other content tomorrow."""
+        run = partial(_run_in_scratch_folder, command, files)
+        try:
+            return run(fetching=True) if command[1] == "pull" else self._stored.get(key, run)
+        except RenderFailure as failure:
+            return failure
+        except (OSError, ValueError, Unreadable) as error:
+            return RenderFailure(f"{Path(command[0]).name} could not be run: {error}")
+
+
+class DryTools(RenderTools):
+    """Runs nothing, and writes down what the real tools would be given."""
+
+    def __init__(self, *, fetch: bool) -> None:
+        self.may_fetch = fetch
+        self.runs: list[tuple[list[str], StagedFiles]] = []
+
+    def _run(self, command: list[str], files: StagedFiles) -> bytes:
+        self.runs.append((command, files))
+        return b"\n"
+
+
+def _program(name: str) -> str | None:
+    return _which(name, path=os.environ.get("PATH"))
 
 
 def digest(settings: object, files: StagedFiles) -> str:
@@ -79,7 +95,7 @@ def digest(settings: object, files: StagedFiles) -> str:
     return hashed.hexdigest()
 
 
-def _run_in_scratch_folder(command: list[str], files: StagedFiles, fetching: bool) -> bytes:
+def _run_in_scratch_folder(command: list[str], files: StagedFiles, fetching: bool = False) -> bytes:
     tool = Path(command[0]).name
     with tempfile.TemporaryDirectory(prefix="deletionguard-") as scratch:
         home = Path(scratch).resolve()
@@ -88,9 +104,7 @@ def _run_in_scratch_folder(command: list[str], files: StagedFiles, fetching: boo
         # No PATH, so no git; an empty HOME, so no plugins, credentials or kubeconfig.
         environment = {"HOME": str(home), "TMPDIR": str(home), "PATH": ""}
         if fetching:
-            environment |= {
-                name: value for name, value in os.environ.items() if name.upper() in _FOR_FETCHING
-            }
+            environment |= {name: os.environ[name] for name in os.environ if name.upper() in _FOR_FETCHING}
         with (home / "output").open("wb") as output:
             try:
                 done = subprocess.run(

@@ -1,10 +1,11 @@
-"""The files of a repository. Every read goes through here, and none leaves it, by `..` or by a link."""
+"""Holds the files of a repository. Every read goes through here, and none leaves it, by `..` or by a link."""
 
 import os
 import posixpath
 import stat
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -12,11 +13,7 @@ from deletionguard.audit.documents import Unreadable, read_limited
 
 MAX_FOLDER_DEPTH = 100
 _MAX_LINKS = 40
-
-
-class OutsideRepository(Unreadable):
-    def __init__(self) -> None:
-        super().__init__("it leads out of the repository, so it was not read")
+_OUTSIDE = "it leads out of the repository, so it was not read"
 
 
 class RepositoryTree:
@@ -46,7 +43,7 @@ class RepositoryTree:
             self._folders[path].add(name)
 
     def add_from_disk(self, root: Path, path: str) -> None:
-        """A file or a link. Anything else, such as a pipe, is left out."""
+        """Adds a file or a link. Anything else, such as a pipe, is left out."""
         try:
             mode = os.lstat(root / path).st_mode
         except (FileNotFoundError, NotADirectoryError):
@@ -73,22 +70,22 @@ class RepositoryTree:
             add(root, posixpath.join(folder, entry.name))
 
     def resolve(self, folder: str, reference: str = "") -> str:
-        """The path without `..` and links, whether or not it exists. Raises Unreadable."""
+        """Gives the path without `..` and links, whether or not it exists. Raises Unreadable."""
         pending = posixpath.join(folder, reference).split("/")[::-1]
         if reference.startswith("/"):
-            raise OutsideRepository
+            raise Unreadable(_OUTSIDE)
         resolved: list[str] = []
         links_followed = 0
         while pending:
             name = pending.pop()
             if name == "..":
                 if not resolved:
-                    raise OutsideRepository
+                    raise Unreadable(_OUTSIDE)
                 resolved.pop()
             elif (target := self._links.get("/".join([*resolved, name]))) is not None:
                 links_followed += 1
                 if target.startswith("/"):
-                    raise OutsideRepository
+                    raise Unreadable(_OUTSIDE)
                 if links_followed > _MAX_LINKS:
                     raise Unreadable("its links form a loop")
                 pending += target.split("/")[::-1]
@@ -111,8 +108,14 @@ class RepositoryTree:
             raise Unreadable("there is no such file")
         return self._files[path]()
 
+    def has_same_files(self, other: "RepositoryTree") -> bool:
+        with suppress(Unreadable):
+            if (self._files.keys(), self._links) == (other._files.keys(), other._links):
+                return all(self.read(path) == other.read(path) for path in self._files)
+        return False
+
     def files_under(self, folder: str) -> Iterator[str]:
-        """Files and links, relative to the folder. A link to a folder is followed once."""
+        """Yields files and links, relative to the folder. A link to a folder is followed once."""
         pending, followed = [(folder, "")], set()
         while pending:
             real_folder, prefix = pending.pop()
