@@ -39,9 +39,10 @@ class VaultCache(Generic[V]):
         self.by_name: dict[str, V] = {}
         self.versions: dict[str, StoredVersion] = {}
         self._selector = f"{names.ROLE_LABEL}={self.role}"
+        self._informer: Informer | None = None
 
     def informer(self, client: Client) -> Informer:
-        return Informer(
+        self._informer = Informer(
             client,
             self.resource,
             self.put,
@@ -51,6 +52,7 @@ class VaultCache(Generic[V]):
             self._selector,
             metadata_only=self.metadata_only,
         )
+        return self._informer
 
     def parse(self, obj: Obj) -> V:
         raise NotImplementedError
@@ -63,6 +65,8 @@ class VaultCache(Generic[V]):
 
     def put(self, obj: Obj) -> None:
         """Takes an event or the answer to a request, unless a later version is known."""
+        if self._informer:
+            self._informer.note_answer(obj)
         meta = obj["metadata"]
         name, version = meta["name"], meta["resourceVersion"]
         if name in self.versions and not is_older(self.versions[name].version, version):

@@ -72,7 +72,9 @@ class CopyController:
         if known:
             copy["metadata"]["resourceVersion"] = known.version
         try:
-            self._put(await (client.replace if known else client.create)(RECORD, copy))
+            stored = await (client.replace if known else client.create)(RECORD, copy)
+            if self.informer.note_answer(stored):
+                self._put(stored)
         except ApiError as error:
             if error.lacks_right or error.status not in (403, 404):  # Else its namespace is going.
                 raise
