@@ -1,12 +1,12 @@
 """What a new claim starts with, and which names fail closed."""
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from deletionguard.api import names
 from deletionguard.api.record import Act, SavedClaim, SavedSnapshot, SavedVolume
-from deletionguard.api.resources import CLAIM, NAMESPACE, VOLUME
+from deletionguard.api.resources import CLAIM, NAMESPACE, STATEFUL_SET, VOLUME
 from deletionguard.cache import expressions
 from deletionguard.cache.objects import PersistentVolumeClaim
 from deletionguard.cache.stored_spec import GuardKey
@@ -20,9 +20,10 @@ from deletionguard.restores.coming_back import (
     how_to_start,
     is_due_back,
 )
-from deletionguard.saves import metadata, volumes
+from deletionguard.saves import catalog, metadata, volumes
 from deletionguard.saves.observe import Observation
 from deletionguard.saves.steps import Address
+from tests.support.counting import counted_calls
 from tests.support.values import at, attempt, guard_spec, request, state_of, terms, watched
 
 SPEC = {
@@ -193,3 +194,55 @@ def test_a_save_leads_to_the_later_one_that_has_parked_its_volume_though_it_had_
     seen = Observation(lender, NOW, None, {Address(VOLUME, "", lender.status.volume.name): volume})
     volumes.note_handed_over(seen).enter_in(lender, NOW)
     assert start(lender, later) == "look-2 volume"
+
+
+def test_a_hundred_earlier_saves_of_a_name_are_not_read():
+    claim = PersistentVolumeClaim({"metadata": {"namespace": "prod", "name": "data"}, "spec": SPEC})
+
+    def calls_with(saves):
+        state = state_of(PROD, *(save(day=-day) for day in range(saves)))
+        with counted_calls() as calls:
+            assert how_to_start(state, claim, NOW, guard_asks=False).save.uid == "data-0"
+            assert is_due_back(state, ClaimName("prod", "data"), NOW)
+        return calls.count
+
+    calls_with(1)  # Caches fill.
+    # Each of the two questions sorts the records, at one call for each.
+    assert calls_with(100) - calls_with(2) == 2 * 98
+
+
+def _earlier(kind, day, claim_day):
+    """One record that bears on the name: a claim's own, or that of a workload with a snapshot of a claim."""
+    if kind == "in place":
+        record = request(watched(STATEFUL_SET, f"db-{day}"), "Deleted", attempt(at(days=day)))
+        record.status.snapshots = save(day=claim_day, copies="snapshot").status.snapshots
+        record.status.snapshots[0].saved_at = at(days=day)
+        return record
+    changes = {
+        "erased": {"volume": ERASED},
+        "purged": {"purged": PURGE},
+        "dismissed": {"not_due_back": "asked"},
+        "empty": {"copies": ""},
+    }
+    record = save(day=day, **changes.get(kind, {}))
+    if kind == "set aside":
+        record.status.volume.claim.annotations = {names.SET_ASIDE: record.spec.target.uid}
+    return record
+
+
+KINDS = st.sampled_from(["saved", "in place", "erased", "purged", "dismissed", "empty", "set aside"])
+
+
+@given(st.dictionaries(st.integers(1, 6), st.tuples(KINDS, st.integers(1, 6))))
+@example({1: ("dismissed", 1), 2: ("saved", 1), 3: ("in place", 1)})
+@example({1: ("purged", 1), 3: ("in place", 1)})
+def test_the_latest_records_answer_as_all_of_them_do(days):
+    state = state_of(*(_earlier(kind, day, claim_day) for day, (kind, claim_day) in days.items()))
+
+    def answers(records):
+        chosen = catalog.choose_save(catalog.saves_in(records), "data")
+        return chosen, catalog.last_save(records, "data"), chosen and catalog.is_outdated(chosen, records)
+
+    assert answers(catalog.latest_records(state, "prod", "data")) == answers(
+        state.records_of_claim("prod", "data")
+    )

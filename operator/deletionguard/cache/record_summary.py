@@ -8,7 +8,7 @@ from deletionguard.api.record import Record, SavedSnapshot
 
 
 class BackingVolume(NamedTuple):
-    """A parked volume that is kept for no other reason than to back up its snapshots."""
+    """A retained volume that is kept for no other reason than to back up its snapshots."""
 
     claim: str
     name: str
@@ -22,6 +22,11 @@ class RecordSummary(NamedTuple):
     home: str
     namespace_uid: str
     is_open: bool
+    is_awaited: bool  # Someone waits for a restore or a purge.
+    is_released: bool
+    is_rebuilt: bool
+    comes_back: bool
+    changed_at: datetime  # None of its saves or deletions is later than this.
     released_at: datetime | None
     holds_data: bool
     size_bytes: int
@@ -31,12 +36,19 @@ class RecordSummary(NamedTuple):
 
     @classmethod
     def of(cls, record: Record) -> Self:
+        status = record.status
+        saved_at = (snapshot.saved_at for snapshot in status.snapshots)
         return cls(
             version=record.version or "",
             home=sys.intern(record.spec.target.home),
             namespace_uid=sys.intern(record.spec.namespace_uid or ""),
             is_open=record.is_open,
-            released_at=record.status.released_at,
+            is_awaited=status.purged is not None or any(restore.active for restore in status.restores),
+            is_released=record.is_released,
+            is_rebuilt=record.is_rebuilt,
+            comes_back=status.restore_on_recreate,
+            changed_at=max(filter(None, (record.spec.last_attempt.at, status.released_at, *saved_at))),
+            released_at=status.released_at,
             holds_data=record.holds_data,
             size_bytes=_size(record),
             restorable_claims=len(record.restorable_claims()),
@@ -46,7 +58,7 @@ class RecordSummary(NamedTuple):
 
 
 def last_copy_expires_at(record: Record) -> datetime | None:
-    """None for a save that time does not erase: one that is purged already, or another cluster's."""
+    """Returns None for a save that time does not erase: one that is purged, or another cluster's."""
     if record.status.imported or not record.restorable_claims():
         return None
     volume = record.status.volume
@@ -62,8 +74,8 @@ def _ready_snapshots(record: Record) -> list[SavedSnapshot]:
 
 def _size(record: Record) -> int:
     volume = record.status.volume
-    parked = volume.size_bytes if volume and volume.available else 0
-    return parked + sum(snapshot.size_bytes for snapshot in _ready_snapshots(record))
+    retained = volume.size_bytes if volume and volume.available else 0
+    return retained + sum(snapshot.size_bytes for snapshot in _ready_snapshots(record))
 
 
 def _backing_volume(record: Record) -> BackingVolume | None:

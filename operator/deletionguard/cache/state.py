@@ -165,6 +165,11 @@ class ClusterState:
         """The records of every claim that has had this name, and of the workloads that snapshotted one."""
         return [self.records[uid] for uid in self._records_of_claim[namespace, name]]
 
+    def record_uids_of_claim(self, namespace: str, name: str) -> list[str]:
+        """Lists the same records by their targets' UIDs, the newest first. It unpacks none."""
+        uids = self._records_of_claim[namespace, name]
+        return sorted(uids, key=lambda uid: self.summaries[uid].changed_at, reverse=True)
+
     def records_being_restored(self) -> list[Record]:
         return [self.records[uid] for uid in set(self.restoring.values())]
 

@@ -159,9 +159,8 @@ class ClusterView:
         self.listener.stored_spec_changed(either.key, old, new)
 
     def put_record(self, obj: Obj) -> None:
-        self._records.note_answer(
-            obj
-        )  # A late one is taken too: the next write to it finds that it has gone.
+        # A late answer is taken too: the next write to that record finds that it has gone.
+        self._records.note_answer(obj)
         name = obj["metadata"]["name"]
         known = self.state.summaries.get(self.state.records_by_name.uids.get(name, ""))
         if known and not is_older(known.version, obj["metadata"]["resourceVersion"]):

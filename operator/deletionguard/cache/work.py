@@ -175,20 +175,20 @@ class WorkScheduler:
 
     def revisit_deletion(self, uid: str) -> None:
         """Queues a record. Once its object may go, only a restore or a purge is urgent."""
-        record = self._cluster.state.records.get(uid)
-        if record is None or not record.is_released:
-            is_awaited = True
-        else:
-            is_awaited = record.status.purged is not None or any(
-                restore.active for restore in record.status.restores
-            )
-        (self.soon if is_awaited else self.later)(DeletionWork(uid))
+        state = self._cluster.state
+        summary = state.summaries.get(uid)
+        is_undecided = (
+            summary is None or summary.is_open or (not summary.is_released and uid in state.graph.by_uid)
+        )
+        is_urgent = is_undecided or (summary is not None and summary.is_awaited)
+        (self.soon if is_urgent else self.later)(DeletionWork(uid))
 
     def revisit_record(self, name: str | None) -> None:
         """Queues a record because something that carries its label has changed."""
-        if record := self._cluster.state.records_by_name.get(name or ""):
-            self.revisit_deletion(record.spec.target.uid)
-        if name and (record is None or record.is_rebuilt):
+        state = self._cluster.state
+        if uid := state.records_by_name.uids.get(name or ""):
+            self.revisit_deletion(uid)
+        if name and (uid is None or state.summaries[uid].is_rebuilt):
             self.soon(LostRecord(name))
 
     def guard_pause(self, key: GuardKey) -> float:

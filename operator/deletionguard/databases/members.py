@@ -38,7 +38,13 @@ def live_claims(state: ClusterState, database: Database) -> list[WatchedObject]:
 
 def awaiting_claims(state: ClusterState, due_back: Iterable[ClaimName]) -> set[Database]:
     """The databases that must not be created before these claims."""
-    last_saves = (catalog.last_save(state.records_of_claim(*place), place.name) for place in due_back)
+    of_databases = set(state.index(DatabaseIndex).uids.values())
+    places = (  # Most names have nothing to do with a database, and their records stay packed.
+        place
+        for place in due_back
+        if any(uid in of_databases or uid in state.graph.by_uid for uid in state.record_uids_of_claim(*place))
+    )
+    last_saves = (catalog.last_save(catalog.latest_records(state, *place), place.name) for place in places)
     databases = (database_of_save(state, save) for save in last_saves if save)
     return {database for database in databases if database and database.operator.claims_come_first}
 
@@ -65,7 +71,7 @@ def _is_missing(state: ClusterState, save: Save, now: datetime) -> bool:
     place = ClaimName(save.namespace, save.name)
     if is_back(state, save, now):
         return False
-    last = catalog.last_save(state.records_of_claim(*place), save.name)
+    last = catalog.last_save(catalog.latest_records(state, *place), save.name)
     return last is not None and last.uid == save.uid and is_due_back(state, place, now)
 
 

@@ -127,7 +127,7 @@ async def _start(cluster: ClusterAccess, known: Save) -> bool:
     if _running(cluster, known):
         return True
     place, now = ClaimName(known.namespace, known.name), cluster.clock()
-    save = catalog.last_save(state.records_of_claim(*place), known.name)
+    save = catalog.last_save(catalog.latest_records(state, *place), known.name)
     start = as_it_was(state, save, now) if save and is_due_back(state, place, now) else None
     if isinstance(start, FromSave):
         with contextlib.suppress(NotSaved):

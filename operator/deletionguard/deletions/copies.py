@@ -52,6 +52,9 @@ class CopyController:
             self._scheduler.later(CopyWork(*key))
 
     async def reconcile(self, name: str) -> None:
+        await self.informer.listed.wait()  # A new leader starts its other work without that listing.
+        if self._is_current(name):
+            return
         record, known = self._cluster.state.records_by_name.get(name), self._known.get(name)
         if record is None:
             if known:
@@ -60,9 +63,13 @@ class CopyController:
         home = self._cluster.state.graph.namespace(record.spec.target.home)
         if not home or home.name == names.VAULT or not inherits(self._cluster.state, record):
             return
-        is_due = known.of_version != record.version if known else not home.deleted_at
-        if is_due:
+        if known or not home.deleted_at:
             await self._write(record, home.name, known)
+
+    def _is_current(self, name: str) -> bool:
+        state, known = self._cluster.state, self._known.get(name)
+        summary = state.summaries.get(state.records_by_name.uids.get(name, ""))
+        return known is not None and summary is not None and known.of_version == summary.version
 
     async def _write(self, record: Record, namespace: str, known: _KnownCopy | None) -> None:
         client = self._cluster.client

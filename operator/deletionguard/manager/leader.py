@@ -1,4 +1,4 @@
-"""One term of office: the controllers, what only the leader watches, and who does which work."""
+"""Runs while this replica leads: it builds the controllers and their watches, and gives each its work."""
 
 import asyncio
 import contextlib
@@ -57,6 +57,8 @@ from deletionguard.trail.recorder import EditRecorder
 
 _RULES_TAKE_AT_MOST = 2.0
 _FIND_DELETED_GUARDS_EVERY = 60.0
+_RESYNC_EVERY = 1800.0
+_STUCK_AFTER = 600.0  # Every request has a timeout, so no work takes nearly this long.
 
 
 class Leader:
@@ -67,6 +69,7 @@ class Leader:
         self._metrics = metrics
         self._registration = registration
         self._webhooks_are_registered = False
+        self._has_queued_everything = False
         self.scheduler = scheduler = WorkScheduler(
             cluster,
             lambda uid: bool(cluster.state.index(SecretIndex).all_of_claim(uid)),
@@ -117,12 +120,11 @@ class Leader:
         self._actions = ActionController(cluster, scheduler, self._copies, metrics)
 
     async def run(self, known: Iterable[Work]) -> None:
-        """`known` is the work on the guards and actions that Kopf has seen so far."""
+        """Leads until it is cancelled. `known` is the work on the guards and actions that Kopf has seen."""
         view, storage = self._cluster.view, self._caches.storage
         brakes, secrets = view.state.index(BrakeStore), view.state.index(SecretIndex)
         needed = (
             self._jobs.cache.informer,
-            self._copies.informer,
             self._forced_pods.stored.informer(self._cluster.client),
             self._edits.journals.informer(self._cluster.client),
         )
@@ -130,7 +132,7 @@ class Leader:
             self.scheduler.soon(work)
         try:
             async with asyncio.TaskGroup() as group:
-                for informer in needed:
+                for informer in (*needed, self._copies.informer):
                     group.create_task(informer.run())
                 group.create_task(self._secrets.watch())
                 while (
@@ -144,12 +146,14 @@ class Leader:
                     await asyncio.sleep(0.02)
                 view.listener = self._triggers
                 storage.on_change = self.scheduler.revisit_record
-                for name in storage.record_names():
+                for name in set(storage.record_names()).difference(view.state.records_by_name):
                     self.scheduler.later(LostRecord(name))
                 brakes.on_change = self._triggers.brake_changed
                 secrets.on_change = self._triggers.kept_secret_changed
                 self._registration.on_change = lambda: self.scheduler.soon(Task.REGISTER_WEBHOOKS)
-                await self._triggers.everything()
+                self._triggers.take_over()
+                group.create_task(self._due_names.load())
+                group.create_task(self._keep_resyncing())
                 group.create_task(self._notifier.run())
                 group.create_task(self._changes.run(self._edits.revisit_journals))
                 await self.scheduler.queue.run()
@@ -159,6 +163,19 @@ class Leader:
             brakes.on_change = secrets.on_change = ignore_change
             self._registration.on_change = lambda: None
             self._metrics.clear_leader_gauges()
+
+    async def _keep_resyncing(self) -> None:
+        while True:
+            await self.resync()
+            await asyncio.sleep(_RESYNC_EVERY)
+
+    async def resync(self) -> None:
+        await self._triggers.resync()
+        self._has_queued_everything = True
+
+    def why_stuck(self) -> str | None:
+        work, seconds = self.scheduler.queue.longest_run() or (None, 0.0)
+        return f"{work} has not ended for {seconds:.0f} s" if seconds > _STUCK_AFTER else None
 
     def guard_changed(self, key: GuardKey, metadata: Obj) -> None:
         if self._guards.is_news(key, metadata):
@@ -230,13 +247,15 @@ class Leader:
 
     def _is_settling(self) -> bool:
         return (
-            self.scheduler.queue.count(Priority.BULK) > 0
+            not self._has_queued_everything
+            or self.scheduler.queue.count(Priority.BULK) > 0
             or not self._rules_are_current()
             or self._cluster.view.loading()
         )
 
     async def _register_webhooks(self) -> float:
         self._webhooks_are_registered = False
+        await self._due_names.loaded.wait()
         due_back = frozenset(self._due_names.wanted)
         self._due_names.registered &= due_back
         renew_in = await self._registration.reconcile(self._cluster, due_back)
@@ -258,13 +277,15 @@ class Leader:
                 self.scheduler.check_finalizers(obj.uid)
 
     async def _find_deleted_guards(self) -> float:
-        """Kopf reports no deletion that it missed while its watch was broken."""
+        """Looks for the changes to guards that Kopf has not reported, as when its watch was broken."""
         client = self._cluster.client
         present = {
-            key_of(guard)
+            GuardKey(*key_of(guard)): guard["metadata"]
             for kind in (GUARD, CLUSTER_GUARD)
             for guard in await client.list(kind, metadata_only=True)
         }
+        for key, metadata in present.items():
+            self.guard_changed(key, metadata)
         for key, stored_spec in self._cluster.state.stored_specs.items():
             if stored_spec.spec and key not in present:
                 self.scheduler.soon(GuardWork(key))

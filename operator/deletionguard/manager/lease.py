@@ -29,6 +29,7 @@ class Lease:
     def __init__(self, client: Client, namespace: str, identity: str) -> None:
         self._client, self._namespace, self._identity = client, namespace, identity
         self._deadline = 0.0
+        self._ending_since: float | None = None  # While a leader that has lost it has not stopped.
         self._newest_version = 0
         self._lease: Obj | None = None
         self._seen = ("", 0.0)  # A version, and when we first saw it.
@@ -36,6 +37,11 @@ class Lease:
     @property
     def held(self) -> bool:
         return time.monotonic() < self._deadline
+
+    def why_stuck(self, seconds: float) -> str | None:
+        """Notices a leader that fails to stop. Its replica could never lead again."""
+        is_stuck = self._ending_since is not None and time.monotonic() - self._ending_since > seconds
+        return "it has lost the Lease, and its work as the leader does not end" if is_stuck else None
 
     def fence(self) -> None:
         """Runs before each of the leader's writes, so one that wakes from a freeze sends nothing."""
@@ -51,7 +57,9 @@ class Lease:
                 async with asyncio.TaskGroup() as group:
                     work = group.create_task(lead())
                     await self._renew()
+                    self._ending_since = time.monotonic()
                     work.cancel()
+                self._ending_since = None
                 log.warning("lost the Lease", identity=self._identity)
         finally:
             await self._release()

@@ -30,7 +30,7 @@ from deletionguard.trail.followed import FollowedStore
 log = structlog.get_logger()
 KnownWork = Callable[[], Iterable[Work]]
 # The capabilities' own indexes, which every replica keeps current.
-_INDEXES = (BrakeStore, DatabaseIndex, FollowedStore, SecretIndex)
+INDEXES = (BrakeStore, DatabaseIndex, FollowedStore, SecretIndex)
 
 
 class Replica:
@@ -40,7 +40,7 @@ class Replica:
         self.ended = asyncio.Event()
         self.rolled_back = False
         self._cluster = ClusterAccess(
-            client, settings, ClusterView(client, settings.namespace, _INDEXES), Kinds(client), Evaluator()
+            client, settings, ClusterView(client, settings.namespace, INDEXES), Kinds(client), Evaluator()
         )
         self._storage = StorageWatch(client)
         self._metrics = Metrics()
@@ -66,7 +66,9 @@ class Replica:
             self._task.result()
 
     def why_dead(self) -> str | None:
-        return self._cluster.view.dead_watch(self._cluster.settings.dead_watch_after.total_seconds())
+        seconds = self._cluster.settings.dead_watch_after.total_seconds()
+        stuck_work = self.leader.why_stuck() if self.leader else None
+        return self._cluster.view.dead_watch(seconds) or self._lease.why_stuck(seconds) or stuck_work
 
     async def _run(self, known_work: KnownWork) -> None:
         settings = self._cluster.settings

@@ -1,8 +1,6 @@
 """Which work each change in the cluster makes due."""
 
-import asyncio
-from collections.abc import AsyncIterator, Iterable, Mapping
-from typing import TypeVar
+from collections.abc import Iterable
 
 from deletionguard.api import names
 from deletionguard.api.guard import GuardSpec
@@ -24,6 +22,7 @@ from deletionguard.api.resources import (
 from deletionguard.brake.ledger import BrakeLedger
 from deletionguard.brake.ledgers import BrakeStore
 from deletionguard.cache.objects import ApiObject
+from deletionguard.cache.pauses import with_pauses
 from deletionguard.cache.state import ClusterState
 from deletionguard.cache.stored_spec import GuardKey, StoredSpec
 from deletionguard.cache.view import Listener
@@ -47,11 +46,9 @@ from deletionguard.manager.announcer import Announcer
 from deletionguard.restores.due_names import DueNames, claim_names
 from deletionguard.saves import custody
 from deletionguard.saves.snapshot_jobs import snapshots_of
+from deletionguard.secrets import needs
 from deletionguard.secrets.index import KeptSecret, SecretIndex
 from deletionguard.trail.changes import ChangeController
-
-T = TypeVar("T")
-_BETWEEN_PAUSES = 50
 
 
 class Triggers(Listener):
@@ -71,32 +68,44 @@ class Triggers(Listener):
         self._due_names = due_names
         self._awaiting_saves: set[str] = set()  # The UIDs of claims.
 
-    async def everything(self) -> None:
-        """When a replica takes the Lease."""
+    def take_over(self) -> None:
+        """Queues what is under way, for a replica that has just taken the Lease. It unpacks no record."""
         scheduler = self._scheduler
+        for name, uid in self._state.records_by_name.uids.items():
+            summary = self._state.summaries[uid]
+            if summary.is_open or summary.is_awaited:
+                scheduler.soon(DeletionWork(uid))
+            if summary.is_rebuilt:
+                scheduler.later(LostRecord(name))
+        for obj in self._graph.by_uid.values():
+            if obj.deleted_at:
+                scheduler.soon(DeletionWork(obj.uid))
+            if obj.deleted_at and obj.is_a(CRD):
+                scheduler.soon(StuckCrd(obj.name))
+        for uid in self._state.writers.forced:
+            scheduler.soon(ForcedPodWork(uid))
         for task in (Task.REGISTER_WEBHOOKS, Task.FIND_DELETED_GUARDS, Task.MEASURE_SAVED):
             scheduler.soon(task)
         brakes = self._state.index(BrakeStore).by_name.values()
         for key in {*self._state.stored_specs, *(ledger.key for ledger in brakes)}:
             scheduler.soon(GuardWork(key))
-        for kept in self._state.index(SecretIndex).by_name.values():
+
+    async def resync(self) -> None:
+        """Queues every object and record, in case a trigger was missed. Settled ones cost no request."""
+        scheduler, state = self._scheduler, self._state
+        async for _, kept in with_pauses(state.index(SecretIndex).by_name):
             scheduler.check_secrets(kept.origin.claim_uid)
-        async for record in _with_pauses(self._state.records):
-            scheduler.soon(DeletionWork(record.spec.target.uid))
-            scheduler.soon(CopyWork(record.spec.target.home, record.name))
-            self._due_names.record_changed(record)
-        for uid in self._state.writers.forced:
-            scheduler.soon(ForcedPodWork(uid))
-        async for obj in _with_pauses(self._graph.by_uid):
-            scheduler.check_finalizers(obj.uid)
+        async for uid, obj in with_pauses(self._graph.by_uid):
+            scheduler.check_finalizers(uid)
             if obj.is_a(CLAIM):
                 self._wake_if_new(obj)
-            if obj.deleted_at:
-                scheduler.soon(DeletionWork(obj.uid))
-            if obj.deleted_at and obj.is_a(CRD):
-                scheduler.soon(StuckCrd(obj.name))
-            if obj.is_a(VOLUME):
+            if obj.deleted_at and obj.held:
+                scheduler.revisit_deletion(uid)
+            if obj.is_a(VOLUME) and obj.kept_for not in state.records_by_name:
                 scheduler.revisit_record(obj.kept_for)
+        async for name, uid in with_pauses(state.records_by_name.uids):
+            scheduler.revisit_deletion(uid)
+            scheduler.later(CopyWork(state.summaries[uid].home, name))
 
     def object_changed(self, old: WatchedObject | None, new: WatchedObject | None) -> None:
         if old and new and old.uid != new.uid:
@@ -118,13 +127,14 @@ class Triggers(Listener):
         self, old: WatchedObject | None, new: WatchedObject | None, versions: list[WatchedObject]
     ) -> None:
         obj, is_relinked = versions[-1], _links(old) != _links(new)
-        if is_relinked or _standing(old) != _standing(new):
+        is_changed = is_relinked or _standing(old) != _standing(new)
+        if is_changed:
             self._wake_parents(versions, is_held=new is not None and new.held)
-        if may_have_claims(obj.group_kind) and (is_relinked or obj.deleted_at):
+        if may_have_claims(obj.group_kind) and (is_changed or obj.deleted_at):
             self._wake_claims(versions)
         if is_relinked:
             self._wake_guards_that_follow(obj)
-            self._wake_claims_of_owners(obj)
+            self._wake_claims_of_owners(versions)
         self._wake_by_kind(versions, is_relinked)
 
     def _wake_dismissed_by(self, obj: WatchedObject) -> None:
@@ -200,12 +210,12 @@ class Triggers(Listener):
                 self._scheduler.revisit_record(record.name)
 
     def _wake_if_new(self, claim: WatchedObject) -> None:
-        """If it waits for a save, or has the name of one."""
+        """Queues a claim that waits for a save, or has the name of one."""
         if claim.facts.awaits_save and claim.uid in self._graph.by_uid:
             self._awaiting_saves.add(claim.uid)
         else:
             self._awaiting_saves.discard(claim.uid)
-        if claim.facts.awaits_save or self._state.records_of_claim(claim.namespace, claim.name):
+        if claim.facts.awaits_save or self._state.record_uids_of_claim(claim.namespace, claim.name):
             self._scheduler.soon(NewClaimWork(claim.uid))
 
     def _wake_same_names(self, record: Record) -> None:
@@ -287,7 +297,7 @@ class Triggers(Listener):
         else:
             scheduler.soon(LostRecord(record.name))
         scheduler.later(CopyWork(record.spec.target.home, record.name))
-        scheduler.soon(Task.MEASURE_SAVED, after=1)
+        scheduler.later(Task.MEASURE_SAVED, after=1)
         for action in scheduler.actions_following[record.name]:
             scheduler.soon(action)
         for label in {label for version in versions for label in version.status.guards}:
@@ -301,7 +311,7 @@ class Triggers(Listener):
         self._wake_own_parents()
 
     def _wake_storage(self, record: Record) -> None:
-        """For a parked volume's marker, and for the hold on a claim that has it."""
+        """Checks a retained volume's marker, and the hold on a claim that has the volume."""
         status = record.status
         if status.volume:
             on_its_disk = self._graph.volumes_containing(custody.saved_disks(status.volume))
@@ -334,12 +344,9 @@ class Triggers(Listener):
         if kept := new or old:
             self._scheduler.check_secrets(kept.origin.claim_uid)
 
-    def _wake_claims_of_owners(self, obj: WatchedObject) -> None:
-        """Its Secrets go with the claims of a guarded owner, even if it mounts none itself."""
-        owners = self._graph.ancestors(obj) if obj.facts.pod_secrets else ()
-        for owner in (owner for owner in owners if owner.held):
-            for claim in self._graph.claims_of(owner):
-                self._scheduler.check_secrets(claim.uid)
+    def _wake_claims_of_owners(self, versions: list[WatchedObject]) -> None:
+        for claim in {claim for obj in versions for claim in needs.claims_changed_by(self._state, obj)}:
+            self._scheduler.check_secrets(claim.uid)
 
     def abilities_changed(self) -> None:
         self._scheduler.soon(Task.RECONSIDER, after=0.1)
@@ -354,20 +361,8 @@ class Triggers(Listener):
                 self._scheduler.revisit_record(record)
 
 
-async def _with_pauses(by_uid: Mapping[str, T]) -> AsyncIterator[T]:
-    """Each value as it is when its turn comes. What changes meanwhile reaches the listener.
-
-    Going through 10,000 records takes seconds, in which the Lease must be renewed and reviews answered.
-    """
-    for count, uid in enumerate(list(by_uid), start=1):
-        if count % _BETWEEN_PAUSES == 0:
-            await asyncio.sleep(0)
-        if uid in by_uid:
-            yield by_uid[uid]
-
-
 def _links(obj: WatchedObject | None) -> object:
-    """What decides which guards and containers the object has."""
+    """Returns what decides which guards and parents the object has."""
     return obj and (obj.labels, obj.owners, obj.facts, obj.trackers)
 
 

@@ -15,6 +15,7 @@ from deletionguard.api.record import Record
 from deletionguard.brake import ledgers
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.metrics import Metrics
+from deletionguard.cache.pauses import with_pauses
 from deletionguard.cache.stored_spec import GuardKey
 from deletionguard.kube.client import ApiError
 from deletionguard.notify import notices
@@ -120,11 +121,8 @@ class Notifier:
 
     async def _serve(self) -> None:
         self._outbox = outbox = await StoredOutbox.load(self._cluster.client, self._routes, self._began)
-        for count, name in enumerate(list(self._cluster.state.records_by_name), 1):
-            if record := self._cluster.state.records_by_name.get(name):
-                self.record_changed(record)
-            if count % 50 == 0:
-                await asyncio.sleep(0)
+        async for _, record in with_pauses(self._cluster.state.records):
+            self.record_changed(record)
         async with asyncio.TaskGroup() as group:
             for delivery in self._deliveries:
                 group.create_task(delivery.run(outbox))

@@ -97,7 +97,7 @@ def source_of(claim: PersistentVolumeClaim) -> ClaimName | None:
 
 def is_due_back(state: ClusterState, place: ClaimName, now: datetime) -> bool:
     """Whether creating a claim of this name must fail while the operator cannot answer."""
-    save = _not_given_back(state, state.records_of_claim(*place), place, now)
+    save = _not_given_back(state, catalog.latest_records(state, *place), place, now)
     return save is not None and save.record.status.restore_on_recreate
 
 
@@ -105,7 +105,7 @@ def _own_save(
     state: ClusterState, claim: PersistentVolumeClaim, now: datetime, *, is_asked_for: bool
 ) -> Save | None:
     place = ClaimName(claim.namespace, claim.name)
-    records = [record for record in state.records_of_claim(*place) if catalog.inherits(state, record)]
+    records = _records_offered(state, place, claim.namespace)
     save = _not_given_back(state, records, place, now)
     if save is None or is_of_empty_database(claim, save):
         return None
@@ -179,10 +179,9 @@ def _from_other_name(
 
 
 def _records_offered(state: ClusterState, source: ClaimName, into: str) -> list[Record]:
-    records = state.records_of_claim(*source)
     if source.namespace == into:
-        return [record for record in records if catalog.inherits(state, record)]
-    return [record for record in records if into in _restores_into(state, record)]
+        return catalog.latest_records(state, *source, lambda record: catalog.inherits(state, record))
+    return catalog.latest_records(state, *source, lambda record: into in _restores_into(state, record))
 
 
 def _restores_into(state: ClusterState, record: Record) -> set[str]:

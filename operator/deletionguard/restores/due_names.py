@@ -1,8 +1,11 @@
 """The claim names whose save is due back. The API server refuses them while no replica can answer."""
 
+import asyncio
+
 from deletionguard.api.record import Record
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.outcomes import Outcome, queued
+from deletionguard.cache.pauses import with_pauses
 from deletionguard.cache.record_update import RecordUpdate
 from deletionguard.cache.times import after
 from deletionguard.cache.work import Task, WorkScheduler
@@ -15,6 +18,14 @@ class DueNames:
         self._scheduler = scheduler
         self.wanted: set[ClaimName] = set()
         self.registered: frozenset[ClaimName] = frozenset()
+        self.loaded = asyncio.Event()  # Until then, `wanted` lacks names, and no rule may be made from it.
+
+    async def load(self) -> None:
+        state = self._cluster.state
+        async for uid, summary in with_pauses(state.summaries):
+            if summary.comes_back:
+                self.record_changed(state.records[uid])
+        self.loaded.set()
 
     def record_changed(self, record: Record) -> None:
         state = self._cluster.state
@@ -41,10 +52,16 @@ class DueNames:
         stored = self._cluster.state.records_by_name.get(update.record.name)
         if stored is None or stored.status.phase != "Saving" or not stored.status.restore_on_recreate:
             await update.save()
-        if all(place not in self.wanted or place in self.registered for place in claim_names(update.record)):
+        if not any(map(self.is_awaited, claim_names(update.record))):
             return None
         message = "its data is saved, and it is deleted once the operator has reserved its name"
         return queued("Starting", message, after(update.now, 0.1))
+
+    def is_awaited(self, place: ClaimName) -> bool:
+        """Says whether the name is due back while the API server does not know that yet."""
+        if not self.loaded.is_set():
+            self._update(place)
+        return place in self.wanted and place not in self.registered
 
 
 def claim_names(record: Record) -> list[ClaimName]:

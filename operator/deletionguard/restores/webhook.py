@@ -6,7 +6,6 @@ called whenever the first has not filled the claim.
 
 import asyncio
 import contextlib
-from datetime import datetime
 
 from deletionguard.api import names
 from deletionguard.api.record import Record, Restore
@@ -106,8 +105,8 @@ async def _catch_up(cluster: ClusterAccess, claim: PersistentVolumeClaim) -> Non
     state = cluster.state
     stale: set[str] = set()
     for namespace, name in {(claim.namespace, claim.name), source_of(claim) or (claim.namespace, claim.name)}:
-        if records := state.records_of_claim(namespace, name):
-            stale.add(max(records, key=_last_change).name)
+        if uids := state.record_uids_of_claim(namespace, name):
+            stale.add(state.records[uids[0]].name)
         if (same_name := state.graph.claim(namespace, name)) and same_name.held:
             stale.add(same_name.record_name)
     for name in stale:
@@ -116,10 +115,6 @@ async def _catch_up(cluster: ClusterAccess, claim: PersistentVolumeClaim) -> Non
         namespace_now := await cluster.client.get(NAMESPACE, None, claim.namespace, metadata_only=True)
     ):
         cluster.view.put_ahead_of_watch(NAMESPACE, namespace_now)
-
-
-def _last_change(record: Record) -> datetime:
-    return record.status.released_at or record.spec.last_attempt.at
 
 
 def _start(

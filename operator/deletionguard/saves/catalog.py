@@ -1,6 +1,6 @@
 """Which save a claim's name gets back, and from which copy. Webhook, operator and plugin ask here."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -143,6 +143,30 @@ def inherits(state: ClusterState, record: Record) -> bool:
         selector is None or (selector.matches(namespace.labels) and selector.matches(old_labels))
         for selector in selectors
     )
+
+
+def latest_records(
+    state: ClusterState, namespace: str, name: str, counts: Callable[[Record], bool] = lambda _: True
+) -> list[Record]:
+    """Returns those of a name's records that count and can bear on its last save. Older ones are not read.
+
+    `choose_save` without a UID, `last_save`, `is_outdated` and `due_back` answer for these as for all.
+    """
+    uids = state.record_uids_of_claim(namespace, name)
+    found: dict[str, Record] = {}
+    last: Save | None = None
+    for uid in uids:
+        if last and state.summaries[uid].changed_at < last.at:
+            break
+        if not counts(record := state.records[uid]):
+            continue
+        found[uid] = record
+        for save in (save for save in _saves_of(record) if save.name == name):
+            if save.uid in uids and counts(own := state.records[save.uid]):
+                found[save.uid] = own  # It beats a snapshot that was taken in place, however old it is.
+            if last or not save.set_aside:
+                last = choose_save(saves_in(found.values()), name)
+    return list(found.values())
 
 
 def last_save(records: Sequence[Record], name: str) -> Save | None:

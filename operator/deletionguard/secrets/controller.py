@@ -6,6 +6,7 @@ from deletionguard.api import names
 from deletionguard.api.resources import CLAIM, SECRET, Obj
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.events import Events
+from deletionguard.cache.graph import Index
 from deletionguard.cache.times import earliest, seconds_until
 from deletionguard.cache.watched import WatchedObject
 from deletionguard.cache.work import WorkScheduler
@@ -37,6 +38,10 @@ class SecretController:
         self._scheduler = scheduler
         self._finalizers = finalizers
         self._events = events
+        self._users: Index[Key, str] = (
+            Index()
+        )  # The UIDs of claims, by a Secret, even if that does not exist.
+        self._used: dict[str, list[Key]] = {}  # The inverse.
         self._informer = Informer(
             cluster.client,
             SECRET,
@@ -77,16 +82,36 @@ class SecretController:
         is_of_interest = any(version and not version.is_filled_by_controller for version in (old, live))
         if old == live or not is_of_interest or not self._informer.listed.is_set():
             return
-        for claim in self._cluster.state.graph.of_kind(CLAIM.group_kind, key[0]):
+        versions = [version for version in (old, live) if version]
+        is_pinned = any(version.is_pinned for version in versions)
+        for claim in self._claims_concerned(key, versions):
             self._scheduler.check_secrets(claim.uid)
-            if any(version and version.is_pinned for version in (old, live)):
-                for guard in coverage.carried_guards(claim):
-                    self._scheduler.recount_guard(guard)
+            for guard in coverage.carried_guards(claim) if is_pinned else ():
+                self._scheduler.recount_guard(guard)
+
+    def _claims_concerned(self, key: Key, versions: list[LiveSecret]) -> set[WatchedObject]:
+        """Finds the claims that use a Secret, have a copy of it, or belong with one of its owners."""
+        state = self._cluster.state
+        uids = self._users[key] | {kept.origin.claim_uid for kept in self._index.of_source(*key)}
+        claims = set(filter(None, map(state.graph.by_uid.get, uids)))
+        for owner_uid in {uid for version in versions for uid in version.owner_uids}:
+            if owner := state.graph.by_uid.get(owner_uid):
+                claims |= needs.claims_sharing(state, owner)
+        return claims
+
+    def _note_use(self, claim_uid: str, claim: WatchedObject | None) -> None:
+        for key in self._used.pop(claim_uid, ()):
+            self._users.set(key, claim_uid, False)
+        if claim and (used := needs.used_with(self._cluster.state, claim)):
+            self._used[claim_uid] = [(claim.namespace, name) for name in used]
+            for key in self._used[claim_uid]:
+                self._users.set(key, claim_uid, True)
 
     async def reconcile(self, claim_uid: str) -> float | None:
         state, now = self._cluster.state, self._cluster.clock()
         claim = state.graph.by_uid.get(claim_uid)
         holds = coverage.holds(state, claim, now) if claim else []
+        self._note_use(claim_uid, claim if needs.keeping(holds) else None)
         if self._informer.error and self._informer.failing_for() < _WATCH_RESUMES_IN:
             return 1.0
         if claim and needs.keeping(holds):

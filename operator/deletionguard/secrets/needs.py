@@ -4,8 +4,9 @@ Each claim has copies of its own. They follow their Secrets while the claim live
 begins. So what is kept with a save is what its data was last used with.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
+from itertools import chain
 
 from deletionguard.api.guard import GuardSpec
 from deletionguard.api.record import Record, Restore
@@ -27,7 +28,14 @@ def keeping(holds: Sequence[Hold]) -> list[Hold]:
 
 
 def needed_by(state: ClusterState, claim: WatchedObject) -> dict[str, list[str]]:
-    """The Secrets of the claim's own namespace that go with it, each with the UIDs of its lasting users."""
+    """Returns the Secrets in its namespace that go with a claim, each with its lasting users' UIDs."""
+    return {
+        name: uids for name, uids in used_with(state, claim).items() if not _is_filled(state, claim, name)
+    }
+
+
+def used_with(state: ClusterState, claim: WatchedObject) -> dict[str, list[str]]:
+    """Returns the same, and also the Secrets that a controller fills."""
     users: dict[str, set[str]] = {}
     for workload in _workloads(state, claim):
         used = {
@@ -40,14 +48,35 @@ def needed_by(state: ClusterState, claim: WatchedObject) -> dict[str, list[str]]
     for namespace, name in volume.facts.secrets if volume else ():
         if namespace == claim.namespace:
             users.setdefault(name, set())
-    return {name: sorted(uids) for name, uids in users.items() if not _is_filled(state, claim, name)}
+    return {name: sorted(uids) for name, uids in users.items()}
 
 
-def _workloads(state: ClusterState, claim: WatchedObject) -> set[WatchedObject]:
-    """Those of the claim, and all that a guarded one of them owns."""
+def _workloads(state: ClusterState, claim: WatchedObject) -> Iterator[WatchedObject]:
+    """Yields those of the claim, and then all that a guarded one of them owns. Some may come twice."""
     own = [obj for obj in coverage.workloads_of(state, claim) if not obj.is_a(VOLUME)]
-    siblings = [child for obj in own if obj.held for child in state.graph.descendants(obj)]
-    return {obj for obj in (*own, *siblings) if obj.namespace in (claim.namespace, "") and obj is not claim}
+    siblings = (child for obj in own if obj.held for child in state.graph.descendants(obj))
+    return (
+        obj for obj in chain(own, siblings) if obj.namespace in (claim.namespace, "") and obj is not claim
+    )
+
+
+def claims_sharing(state: ClusterState, workload: WatchedObject) -> set[WatchedObject]:
+    """Returns the claims that need the workload's Secrets. It is the inverse of `_workloads`."""
+    owners = (owner for owner in state.graph.ancestors(workload) if owner.held)
+    return {claim for obj in (workload, *owners) for claim in state.graph.claims_of(obj)}
+
+
+def claims_changed_by(state: ClusterState, workload: WatchedObject) -> set[WatchedObject]:
+    """Returns the claims whose Secrets may change as this workload comes, goes or changes.
+
+    A pod that uses only the Secrets of its owner's template changes nothing for its siblings' claims.
+    """
+    used = {*workload.facts.pod_secrets, *state.index(SecretIndex).owned_by(workload.namespace, workload.uid)}
+    owners = state.graph.owners_of(workload) if used else []
+    is_like_owner = any(used.issubset(owner.facts.pod_secrets) for owner in owners)
+    if not owners or (is_like_owner and not _is_lasting(workload)):
+        return set()
+    return claims_sharing(state, workload)
 
 
 def _is_lasting(workload: WatchedObject) -> bool:
@@ -132,7 +161,7 @@ def _is_awaited(state: ClusterState, origin: SecretOrigin) -> bool:
 
 
 def _claim_is_due_back(state: ClusterState, origin: SecretOrigin) -> bool:
-    records = state.records_of_claim(origin.namespace, origin.claim)
+    records = catalog.latest_records(state, origin.namespace, origin.claim)
     save = catalog.due_back(records, origin.namespace, origin.claim)
     return save is not None and save.uid == origin.claim_uid and not catalog.is_outdated(save, records)
 
