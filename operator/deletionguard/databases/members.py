@@ -26,7 +26,7 @@ _COLLECTORS = (
 
 
 def database_of_save(state: ClusterState, save: Save) -> Database | None:
-    """A record has its claim's labels only once the volume is parked."""
+    """A record has its claim's labels only once the volume is retained."""
     claim = save.claim or state.graph.by_uid.get(save.uid)
     return database_of(save.namespace, claim.labels) if claim else None
 
@@ -121,7 +121,7 @@ def _leading_save(state: ClusterState, every: Sequence[Save]) -> Save:
 
 
 def _incarnation(database: Database, save: Save, every: Sequence[Save]) -> str | None:
-    """The UID of the resource whose data it is. Claims of two namesakes must never meet in one database."""
+    """Returns the UID of the resource whose data it is. Two databases of one name must never mix."""
     if owner := _owner_uid(database, save.claim.owners if save.claim else []):
         return owner
     for earlier in every:  # It may have been restored, and deleted again before it was adopted.
@@ -139,7 +139,7 @@ def _owner_uid(database: Database, references: Iterable[Obj]) -> str | None:
 
 
 def departing_claims(state: ClusterState, database: Database) -> list[WatchedObject]:
-    """Guarded claims that a deleted namesake has not yet taken with it."""
+    """Returns the guarded claims that a deleted database of this name has not yet taken with it."""
     return [
         claim
         for claim in live_claims(state, database)

@@ -37,12 +37,12 @@ class Assessment:
     may_go: bool
     recheck_at: datetime | None = None
     why_unsaved: str | None = None  # At admission: why its preserving gates will save nothing.
-    inner: Sequence[Record] = ()  # Drafts for those objects inside it that have gates to pass.
+    inner: Sequence[Record] = ()  # Record updates for those objects inside it that have gates to pass.
 
 
 @dataclass(frozen=True)
 class Assessor:
-    """Brings a draft up to date, short of the preserving gates. It saves nothing."""
+    """Brings a record update up to date, short of the preserving gates. It saves nothing."""
 
     update: RecordUpdate
     target: LiveObject
@@ -177,7 +177,7 @@ def _is_worth_saving(inner: Record, gates: Gates) -> bool:
 
 
 def _gap_in_contents(cluster: ClusterAccess, parent: WatchedObject) -> str | None:
-    """Why we may not be seeing every guarded object in this container."""
+    """Why we may not be seeing every guarded object in this parent."""
     state = cluster.state
     if state.unreadable_records:
         for inner in filter(state.has_unreadable_record, state.graph.contents(parent)):

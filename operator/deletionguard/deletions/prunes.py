@@ -10,7 +10,7 @@ _SILENT_AFTER = timedelta(minutes=30)
 
 
 def pruner(state: ClusterState, obj: WatchedObject) -> Ref | None:
-    """The deployer that says it is trying to delete the object."""
+    """Returns the GitOps application that says it is trying to delete the object."""
     for app in state.graph.apps_of(obj):
         if app.facts.deploys and obj.object_name in app.facts.deploys.pruning:
             return app.ref
@@ -18,7 +18,7 @@ def pruner(state: ClusterState, obj: WatchedObject) -> Ref | None:
 
 
 def has_stopped_pruning(state: ClusterState, record: Record, obj: WatchedObject) -> Ref | None:
-    """The deployer that was seen to prune the object, and has found it in Git again."""
+    """Returns the GitOps application that was seen to prune the object, and has found it in Git again."""
     pruned_by = record.status.pruned_by
     app = state.graph.by_uid.get(pruned_by.uid) if pruned_by else None
     if app is None or app.deleted_at or app.facts.deploys is None:

@@ -1,4 +1,4 @@
-"""The request controller: runs the deciding gates of an object that is whole, and closes its request."""
+"""Runs the deciding gates of an object that is not Terminating, and closes its request."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -50,7 +50,7 @@ async def reconcile(update: RecordUpdate, obj: WatchedObject | None, gates: Gate
 
 
 async def open_inner_requests(cluster: ClusterAccess, inner: Sequence[Record]) -> None:
-    """Of the objects in a container. Each then runs its own gates."""
+    """Opens the requests of the objects in a parent. Each then runs its own gates."""
     for record in inner:
         stored = cluster.state.records_by_name.get(record.name)
         if not stored or (stored.spec, stored.status.override) != (record.spec, record.status.override):

@@ -28,7 +28,7 @@ _MOST_APPROVALS = 100
 
 class _Request(NamedTuple):
     obj: WatchedObject
-    record: Record  # A draft.
+    record: Record  # A copy to change and save.
 
 
 def _on_live_object(
@@ -99,7 +99,7 @@ def _can_be_acted_on(record: Record) -> bool:
 async def _requests_inside(
     gates: Gates, cluster: ClusterAccess, action: Action, parent: WatchedObject, record: Record
 ) -> list[_Request]:
-    """The open requests of the guarded objects in a container."""
+    """Returns the open requests of the guarded objects in a parent."""
     graph = cluster.state.graph
     if parent.deleted_at:
         uids = [obj.uid for obj in graph.contents(parent) if obj.held]
@@ -117,7 +117,7 @@ async def _requests_inside(
 async def _homes_out_of_reach(
     cluster: ClusterAccess, action: Action, objects: list[WatchedObject]
 ) -> set[str]:
-    """A deployer contains objects of other namespaces. The action's verb is needed in each of those too."""
+    """Returns the namespaces in which the author lacks the verb. A GitOps application can span several."""
     if action.namespace == names.VAULT:
         return set()
     verb, subject = (
@@ -232,7 +232,7 @@ async def override(gates: Gates, cluster: ClusterAccess, action: Action, obj: Wa
     if action.is_noted_in(record):
         return ActionResult(done, [record])
     await _check_may_override(cluster, action, obj)
-    # A live container's override reaches its contents when they are assessed; a volume's never does.
+    # A live parent's override reaches its contents when they are assessed; a volume's never does.
     reaches_inside_now = obj.deleted_at is not None and not obj.is_a(VOLUME)
     inside = await _requests_inside(gates, cluster, action, obj, record) if reaches_inside_now else []
     if record.status.phase in ("Expired", "Warned", "Cancelled"):

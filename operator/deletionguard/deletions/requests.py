@@ -22,10 +22,10 @@ _MOST_WORKLOADS = 20
 
 
 class Cascade(NamedTuple):
-    """The deletion of a container, which takes an object with it."""
+    """The deletion of a parent, which takes an object with it."""
 
     since: datetime
-    attempt: Attempt | None  # As it counts for the object; None if no request for the container is known.
+    attempt: Attempt | None  # As it counts for the object; None if no request for the parent is known.
 
 
 def opened(state: ClusterState, obj: WatchedObject, attempt: Attempt) -> Record:
@@ -57,7 +57,7 @@ def lapses_at(record: Record, holds: Sequence[Hold]) -> datetime:
 def expire_if_due(
     state: ClusterState, record: Record, holds: Sequence[Hold], at: datetime, *, deleted_alone: bool = False
 ) -> None:
-    """`deleted_alone`: a DELETE of the object itself is judged, so no container's request extends it."""
+    """`deleted_alone`: a DELETE of the object itself is judged, so no parent's request extends it."""
     status, through = record.status, record.spec.last_attempt.through
     if status.phase not in ("Pending", "Passed", "Cancelled"):
         return
@@ -67,7 +67,7 @@ def expire_if_due(
             record, at, f"The deletion of {through}, which led to this request, is no longer open."
         )
     elif parent and parent.status.phase in _UNDER_WAY and not deleted_alone:
-        pass  # Otherwise the first pass inside a container could expire before the last one came.
+        pass  # Otherwise the first pass inside a parent could expire before the last one came.
     elif why := _why_time_is_up(record, holds, at):
         lifecycle.expire(record, at, why)
 
@@ -84,7 +84,7 @@ def _why_time_is_up(record: Record, holds: Sequence[Hold], at: datetime) -> str 
 
 
 def _was_called_off(parent: Record, inner: Record) -> bool:
-    """Whether the container's request which opened the inner one has ended."""
+    """Whether the parent's request which opened the inner one has ended."""
     request = inner.spec.request
     if request.through != inner.spec.last_attempt.through:
         return False
@@ -94,7 +94,7 @@ def _was_called_off(parent: Record, inner: Record) -> bool:
 
 
 def cascade_of(state: ClusterState, obj: WatchedObject) -> Cascade | None:
-    """If a container of this object is Terminating or has gone: since when, and at whose request."""
+    """If a parent of this object is Terminating or has gone: since when, and at whose request."""
     for parent in state.graph.parents(obj):
         if parent.deleted_at:
             return Cascade(parent.deleted_at, _attempt_if_under_way(state.records.get(parent.uid)))
@@ -106,7 +106,7 @@ def cascade_of(state: ClusterState, obj: WatchedObject) -> Cascade | None:
 
 
 def inner_attempt(parent: Record) -> Attempt:
-    """A container's DELETE, as it counts for the objects inside."""
+    """A parent's DELETE, as it counts for the objects inside."""
     last = parent.spec.last_attempt
     return Attempt(by=last.by, at=last.at, through=parent.spec.target)
 

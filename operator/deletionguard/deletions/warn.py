@@ -70,5 +70,5 @@ async def _forecast(engine: GateEngine) -> _Forecast:
         return _Forecast("Refuse", f"Enforce would have refused it: {why.rstrip('.')}")
     awaits_saving = not all(result.cleared for result in record.status.gates)
     if awaits_saving and await engine.why_nothing_is_saved() is None:
-        return _Forecast("Save", "Enforce would have saved its data, and then let it go")
-    return _Forecast("Allow", "Enforce would have let it go, with no data to save")
+        return _Forecast("Save", "Enforce would have saved its data, and then allowed it")
+    return _Forecast("Allow", "Enforce would have allowed it, with no data to save")

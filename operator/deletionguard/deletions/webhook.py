@@ -124,10 +124,10 @@ async def _assess(
 
 
 def _request(cluster: ClusterAccess, review: Review, obj: WatchedObject, now: datetime) -> Record:
-    """A draft of the object's record, with this DELETE counted."""
+    """Returns a copy of the object's record, with this DELETE counted."""
     state = cluster.state
     cascade = requests.cascade_of(state, obj)
-    if cascade and cascade.attempt:  # A controller is carrying out what was asked of the container.
+    if cascade and cascade.attempt:  # A controller is carrying out what was asked of the parent.
         attempt = cascade.attempt.model_copy(update={"at": now})
     else:
         attempt = Attempt(by=review.user_info, at=now, propagation=review.propagation)
@@ -144,7 +144,7 @@ def _request(cluster: ClusterAccess, review: Review, obj: WatchedObject, now: da
 
 
 async def _save(update: RecordUpdate, assessment: Assessment) -> None:
-    """An admitted container's contents keep the passes seen here, since what they checked is about to go."""
+    """An admitted parent's contents keep the passes seen here, since what they checked is about to go."""
     if not assessment.may_go:
         await update.save()
         return

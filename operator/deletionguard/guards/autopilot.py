@@ -25,6 +25,6 @@ def guard_warnings(spec: GuardSpec) -> list[str]:
     if not (spec.holds and only_retains):
         return []
     return [
-        "Its only save is the parked volume, and on Autopilot nothing refuses a change to a "
+        "Its only save is the retained volume, and on Autopilot nothing refuses a change to a "
         "PersistentVolume that erases or exposes it. Add a snapshot gate."
     ]

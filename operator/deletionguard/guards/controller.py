@@ -1,4 +1,4 @@
-"""Reconciles a guard: stores its terms, then says in its status where it stands."""
+"""Reconciles a guard: stores its spec, then says in its status where it stands."""
 
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
@@ -108,7 +108,7 @@ class GuardController:
     async def _reconcile_present(self, key: GuardKey, guard: Obj, now: datetime) -> datetime | None:
         try:
             spec = GuardSpec.model_validate(guard["spec"])
-        except ValidationError as error:  # Its stored terms stay in force.
+        except ValidationError as error:  # Its stored spec stays in force.
             field = ".".join(map(str, error.errors()[0]["loc"]))
             await self._report_unready(key, guard, readiness.unknown_field(field))
             return None
@@ -121,7 +121,7 @@ class GuardController:
         except ApiError as error:
             if error.status not in (0, 409, 429):
                 await self._report_unready(
-                    key, guard, GuardProblem("CannotStoreTerms", f"cannot store its terms: {error}")
+                    key, guard, GuardProblem("CannotStoreTerms", f"cannot store its spec: {error}")
                 )
             raise
         self._reconciled[key] = _revision(guard["metadata"])

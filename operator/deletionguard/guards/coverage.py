@@ -21,7 +21,7 @@ class Hold:
     """One guard's claim on one object."""
 
     key: GuardKey
-    spec: GuardSpec | None  # None: the finalizer names terms that we do not have.
+    spec: GuardSpec | None  # None: the finalizer names a stored spec that we do not have.
     direct: bool = True  # Else a claim guarded through its workload or volume.
     lingering: bool = False
     until: datetime | None = None  # When the lingering ends, once that is stored.
@@ -51,7 +51,7 @@ def holds(state: ClusterState, obj: WatchedObject, now: datetime) -> list[Hold]:
 
 
 def hold_under(state: ClusterState, stored_spec: StoredSpec, obj: WatchedObject) -> Hold | None:
-    """On which of these terms an object that carries their finalizer is held, expired or not."""
+    """Returns the hold, expired or not, on an object that carries this stored spec's finalizer."""
     return _hold(stored_spec, obj, workloads_of(state, obj), _namespace_labels(state, obj))
 
 
@@ -167,7 +167,7 @@ def _hold(
 
 
 def _hold_after_relabelling(stored_spec: StoredSpec, obj: WatchedObject) -> Hold | None:
-    """No terms match the object any more: it has lost a label, or its workload has."""
+    """Holds an object that no spec matches any more: it has lost a label, or its workload has."""
     specs = stored_spec.specs
     of_its_kind = [
         spec for spec in specs if any(target.group_kind == obj.group_kind for target in spec.targets)

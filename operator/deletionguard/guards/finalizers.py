@@ -1,4 +1,4 @@
-"""Which of our finalizers an object should carry: one for each hold, and the marker of a container."""
+"""Which of our finalizers an object should carry: one for each hold, and the marker of a parent."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -23,7 +23,7 @@ from deletionguard.guards.coverage import Hold
 def wanted_finalizers(
     state: ClusterState, obj: WatchedObject, holds: Sequence[Hold], *, view_is_complete: bool
 ) -> list[str]:
-    """The object's whole list. Others' finalizers keep their places."""
+    """Returns the object's full list. Others' finalizers keep their places."""
     if obj.deleted_at and not state.is_released(obj):  # Its record decides, not its guards.
         ours = {name for name in obj.finalizers if name.startswith(names.GUARD_PREFIXES)}
     else:
@@ -48,7 +48,7 @@ def needs_marker(state: ClusterState, obj: WatchedObject) -> bool:
 
 
 def deploys_guarded_objects(state: ClusterState, obj: WatchedObject) -> bool:
-    """A deployer is a container that gets no marker.
+    """Says whether a GitOps application has guarded objects. It is a parent that gets no marker.
 
     Its finalizers are kept in Git, where one more would show as a difference for ever.
     """
@@ -71,7 +71,7 @@ def own_contents(state: ClusterState, obj: WatchedObject) -> str | None:
     if obj.is_a(VOLUME):
         return "saved data" if _is_saved_volume(state, obj) else None
     if obj.is_a(NAMESPACE) and obj.name == names.VAULT:
-        return "saved data and guards' terms" if state.stored_specs or state.keeps_anything() else None
+        return "saved data and stored guard specs" if state.stored_specs or state.keeps_anything() else None
     if obj.is_a(NAMESPACE) and obj.name == state.operator_namespace:
         return (
             "operator, which guards need,"

@@ -59,7 +59,7 @@ def _untrusted(spec: GuardSpec, snapshot_class: Obj) -> str | None:
         return None
     return (
         f"VolumeSnapshotClass {name} is not trusted, because {trust.why}. So a deleted claim's volume stays "
-        f"parked, and is paid for, for all of keepFor ({spec.keep_for}). To stop that, run: kubectl "
+        f"retained, and is paid for, for all of keepFor ({spec.keep_for}). To stop that, run: kubectl "
         "deletionguard "
         f'drill --storage {name}, or annotate the class {names.DIES_WITH_VOLUME}: "false" if you are sure.'
     )

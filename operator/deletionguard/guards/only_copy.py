@@ -1,7 +1,7 @@
-"""A restore does not use up a save: a claim that has its only copy is guarded on the save's terms.
+"""A restore does not use up a save: a claim that has its only copy is guarded as the save was.
 
-So is a claim whose deletion would erase a parked volume's disk. No guard is involved, so this holds whatever
-the claim is called, and whether or not the guard that saved the data still exists.
+So is a claim whose deletion would erase a retained volume's disk. No guard is involved, so this holds
+whatever the claim is called, and whether or not the guard that saved the data still exists.
 """
 
 import functools

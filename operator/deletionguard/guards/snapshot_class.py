@@ -24,7 +24,7 @@ def named_class(classes: Iterable[Obj], name: str) -> Obj:
 
 
 def class_for(classes: Iterable[Obj], name: str | None, driver: str | None) -> Obj | None:
-    """None: no class was named and the driver has no single default, so the volume is parked instead."""
+    """None: no class was named and the driver has no single default, so the volume is retained instead."""
     if name is None:
         defaults = [
             candidate for candidate in classes if candidate["driver"] == driver and _is_default(candidate)

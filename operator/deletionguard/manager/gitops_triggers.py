@@ -12,7 +12,7 @@ def object_changed(
     state: ClusterState, scheduler: WorkScheduler, old: WatchedObject | None, new: WatchedObject | None
 ) -> None:
     versions = [version for version in (old, new) if version]
-    if len(versions) == 1 and versions[0].is_a(CRD):  # It may be a deployer's.
+    if len(versions) == 1 and versions[0].is_a(CRD):  # It may define a kind of GitOps application.
         scheduler.soon(Task.REGISTER_WEBHOOKS, after=_GATHER_FOR)
     if _deployment(old) == _deployment(new):
         return

@@ -98,7 +98,7 @@ def _in_use(state: ClusterState) -> list[Resource]:
 def validating(
     state: ClusterState, client: Callable[[str], Obj], due_back: Collection[ClaimName]
 ) -> list[Obj]:
-    # Containers and claims need no target of their own kind to carry a finalizer.
+    # Parents and claims need no target of their own kind to carry a finalizer.
     parents = [kind for kind in CORE_KINDS.values() if not kind.namespaced or kind == CLAIM]
     guarded = _rules("DELETE", [*parents, *_in_use(state)])
     warning = [
@@ -127,7 +127,7 @@ def validating(
 
 
 def _gitops_hooks(state: ClusterState, client: Callable[[str], Obj], kind: Resource) -> list[Obj]:
-    """A deployer carries no finalizer of ours, so those with guarded objects are listed by name.
+    """Lists by name the GitOps applications with guarded objects, since they carry no finalizer of ours.
 
     The others go to a webhook that fails open, since the list may be a moment behind.
     """

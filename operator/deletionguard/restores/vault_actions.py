@@ -24,7 +24,7 @@ def _within_reach(cluster: ClusterAccess, action: Action, records: Iterable[Reco
     at_home = [record for record in records if record.spec.target.home == action.home]
     if action.namespace == names.VAULT:
         return at_home
-    if action.spec.type != "Purge":  # An heir may use its namesake's saves, but not erase them.
+    if action.spec.type != "Purge":  # A re-created namespace may use the saves, but not erase them.
         return [record for record in at_home if catalog.inherits(cluster.state, record)]
     namespace = cluster.state.graph.namespace(action.namespace)
     return [record for record in at_home if namespace and record.spec.namespace_uid == namespace.uid]

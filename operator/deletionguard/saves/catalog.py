@@ -55,7 +55,7 @@ class Save:
 
     @property
     def volume(self) -> SavedVolume | None:
-        """The claim's own volume, while it is parked."""
+        """The claim's own volume, while it is retained."""
         volume = self.record.status.volume
         return volume if volume and volume.available else None
 
@@ -122,7 +122,7 @@ def _save_of_restored_claim(save: Save, records_by_uid: Mapping[str, Record]) ->
 
 
 def _is_retained_by_restored_claim(save: Save, records_by_uid: Mapping[str, Record]) -> bool:
-    """For a moment, the lender's record still calls that volume its own."""
+    """Notices the moment in which the source record still calls that volume its own."""
     later = records_by_uid.get(save.volume.returned_to or "") if save.volume and not save.snapshot else None
     return later is not None and later.is_released and later.status.volume is not None
 
@@ -264,11 +264,11 @@ class NoSource(Exception):
 
 
 class OwnVolume:
-    """As a source: the claim's own volume, which is parked or about to be."""
+    """As a source: the claim's own volume, which is retained or about to be."""
 
 
 def choose_source(save: Save, restore: Restore, *, volume_fits: bool = True) -> OwnVolume | SavedSnapshot:
-    """The volume while it is parked, else the snapshot."""
+    """The volume while it is retained, else the snapshot."""
     status = save.record.status
     volume_is_taken = any(other.active and not other.snapshot for other in status.restores)
     may_use_volume = volume_fits and not volume_is_taken and not restore.as_snapshot
@@ -307,5 +307,5 @@ def _why_no_source(save: Save, restore: Restore) -> str:
     if save.volume is None:
         return f"the data of claim {save.name} is no longer saved. {state}"
     if restore.as_snapshot:
-        return f"claim {save.name} has a parked volume but no snapshot"
+        return f"claim {save.name} has a retained volume but no snapshot"
     return f"another restore is using the volume of claim {save.name}. {state}"

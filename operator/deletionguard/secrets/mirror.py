@@ -66,9 +66,9 @@ class SecretMirror:
             # A restore that sets this claim aside gives the Secret the values of the older claim.
             is_newly_put_back = live.annotations.get(names.PUT_BACK) != copy.origin.put_back
             if is_newly_put_back:
-                return await self._claim_is_whole()
+                return await self._claim_is_not_terminating()
             return not await self._undo_overwrite(copy, live)
-        return await self._claim_is_whole() and await self._settle_successor(copy, live)
+        return await self._claim_is_not_terminating() and await self._settle_successor(copy, live)
 
     async def _undo_overwrite(self, copy: KeptSecret, live: Secret) -> bool:
         """Whether a sync tool had got past the pin, as self-heal will while the operator is down."""
@@ -81,7 +81,7 @@ class SecretMirror:
             self.news.append(SecretNews("SecretRepaired", message, live.metadata["resourceVersion"]))
         return bool(keys)
 
-    async def _claim_is_whole(self) -> bool:
+    async def _claim_is_not_terminating(self) -> bool:
         """Read afresh: the watch of Secrets may be ahead of the watch of claims."""
         claim = self.claim
         stored = ApiObject(

@@ -179,7 +179,7 @@ def stays_at_home(state: ClusterState, record: Record, restore: Restore) -> bool
 
 
 def saved_with(state: ClusterState, record: Record, claim_name: str) -> dict[str, KeptSecret]:
-    """A claim that only borrowed a save's volume has no copies of its own, so the lender's count."""
+    """Returns a save's Secrets. A restored claim with no copies of its own has its source record's."""
     found: dict[str, KeptSecret] = {}
     uids = [save.uid for save in catalog.saves_in([record]) if save.name == claim_name]
     for uid in uids:  # It grows as lenders are found.

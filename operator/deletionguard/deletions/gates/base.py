@@ -69,7 +69,7 @@ class DecidingGate(GateKind[S], ABC):
     starts_work: ClassVar[bool] = False  # It may answer `NeedsWork`, so only the leader evaluates it.
     reads_cluster: ClassVar[bool] = False  # So it counts against the budget.
     rechecked: ClassVar[bool] = False  # Its pass holds only for as long as it stays true.
-    # It is asked again as a container's contents go, so their passes need not be stored with the container's.
+    # It is asked again as a parent's contents go, so their passes need not be stored with the parent's.
     asked_of_contents: ClassVar[bool] = False
 
     @abstractmethod

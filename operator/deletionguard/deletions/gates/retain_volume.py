@@ -1,4 +1,4 @@
-"""Passes when the claim's volume is parked in the vault."""
+"""Passes when the claim's volume is retained in the vault."""
 
 from deletionguard.api.gates import RetainVolumeGate
 from deletionguard.cache.outcomes import Verdict
@@ -8,5 +8,5 @@ from deletionguard.saves.keep import Keep
 
 class RetainVolumeKind(PreservingGate[RetainVolumeGate]):
     def what_to_keep(self, context: GateContext, gate: GuardGate[RetainVolumeGate]) -> Keep:
-        parked = Verdict("Passed", "VolumeParked", "the volume is parked in the vault")
-        return Keep(parked, volume_for=gate.keep_for(context.cluster))
+        retained = Verdict("Passed", "VolumeParked", "the volume is retained in the vault")
+        return Keep(retained, volume_for=gate.keep_for(context.cluster))

@@ -38,7 +38,7 @@ def _of_claim(context: GateContext, gate: _Gate) -> Keep:
     keep_for = gate.keep_for(context.cluster)
     wanted = _wanted_snapshot(context, gate, context.obj)
     if wanted is None:
-        message = "its driver has no default snapshot class, so the volume is parked"
+        message = "its driver has no default snapshot class, so the volume is retained"
         return Keep(Verdict("Passed", "ParkedInstead", message), volume_for=keep_for)
     saved = context.record.status.volume
     may_be_incomplete = saved is not None and saved.unconfirmed_unmount is not None
