@@ -29,6 +29,8 @@ def kind_of_write(call):
         meta, spec = call.json.get("metadata", {}), call.json.get("spec", {})
         if call.plural == VOLUME.plural and "finalizers" in meta and not spec:
             return None  # The marker of a parent.
+        if call.plural == CLAIM.plural and "finalizers" not in meta:
+            return None  # A touch, without which the claim binds as well.
         ref, removed = spec.get("claimRef", {}), None in meta.get("annotations", {}).values()
         policy = spec.get("persistentVolumeReclaimPolicy") or spec.get("deletionPolicy")
         return (
@@ -60,7 +62,10 @@ class RefusingInTurn(Meddler):
         if kind and self.current is None and kind not in self.refused:
             self.refused.append(kind)
             self.current = kind
-        return Reply.error(403, self.reason) if kind and kind == self.current else await forward(call)
+        if kind and kind == self.current:
+            return Reply.error(403, self.reason)
+        must_await_its_turn = kind and kind not in self.refused and kind[0] == SECRET.plural
+        return Reply.error(500) if must_await_its_turn else await forward(call)
 
 
 class Flow:
@@ -95,7 +100,10 @@ class Flow:
         """Returns the kinds of object whose writes were refused."""
         self.operator.proxy.meddler = meddler = RefusingInTurn()
         while wait_for(lambda: meddler.current or is_done()) and meddler.current:
-            wait_for(lambda: self.is_told(meddler.reason), f"the refusal of {meddler.current} to be told")
+            # Upstream marks a content for deletion too, so a flow can end without that one write.
+            is_spare = meddler.current[0] == SNAPSHOT_CONTENT.plural and "Retain" in meddler.current
+            told = f"the refusal of {meddler.current} to be told"
+            wait_for(lambda spare=is_spare: self.is_told(meddler.reason) or (spare and is_done()), told)
             assert not keeps_data or self.is_safe(), meddler.current
             meddler.current = None
         self.operator.proxy.meddler = Meddler()

@@ -1,11 +1,15 @@
-"""How many requests the operator makes. All count but its watches and its Lease: Events and statuses too."""
+"""How many requests the operator makes. All count but its watches and its Lease: Events and statuses too.
+
+On a slow machine it also reports how a wait is going, touches a claim that does not bind, and meets more
+conflicts. That depends on time, so the limits are on the rest. `pytest -s` shows both counts.
+"""
 
 from collections import Counter
 
 import pytest
 
 from deletionguard.api import names
-from deletionguard.api.resources import CLAIM, EVENT, JOB, LEASE, RECORD, VOLUME
+from deletionguard.api.resources import CLAIM, EVENT, GUARD, JOB, LEASE, RECORD, VOLUME
 from tests.faults import flows
 from tests.faults.proxy import Meddler
 from tests.faults.tenant_restores import by_uid
@@ -15,19 +19,42 @@ from tests.support.steps import succeeded
 CLAIMS = 20  # They share a Job and a guard.
 
 
+def step_of(call):
+    """Returns what a request achieves, such that a later report of the same step gives the same value."""
+    if call.plural == RECORD.plural and call.body and f"/{names.VAULT}/" not in call.url.path:
+        return "copy", call.json.get("metadata", {}).get("name")
+    if call.plural == RECORD.plural and call.method == "PUT":
+        status = call.json["status"]
+        volume, parts = status.get("volume", {}), (*status["snapshots"], *status["restores"])
+        states = status["phase"], volume.get("state"), volume.get("returnedTo"), *(p["state"] for p in parts)
+        return call.url.path, states
+    if call.url.path.endswith("/status") or call.plural == GUARD.plural:
+        return call.method, call.url.path, call.json.get("status", {}).get("phase")
+    return id(call)
+
+
 class Counting(Meddler):
     def __init__(self):
-        self.calls = []
+        self.calls, self._steps, self._conflicts = [], set(), set()
 
     async def request(self, call, forward):
+        reply = await forward(call)
         if call.plural != LEASE.plural:
             self.calls.append(call)
-        return await forward(call)
+            is_touch = call.plural == CLAIM.plural and list(call.json.get("metadata", ())) == ["annotations"]
+            if reply.status == 409:
+                self._conflicts.add(call.url.path)
+            elif call.method == "GET" and call.url.path in self._conflicts:
+                self._conflicts.remove(call.url.path)
+            elif not is_touch:
+                self._steps.add(step_of(call))
+        return reply
 
     def for_each_claim(self):
         counts = Counter(f"{call.method} {call.plural}" for call in self.calls)
-        print(len(self.calls) / CLAIMS, {what: count / CLAIMS for what, count in counts.most_common()})
-        return len(self.calls) / CLAIMS
+        print(f"\n{len(self._steps) / CLAIMS} for each claim, and {len(self.calls) / CLAIMS} in all:")
+        print({what: count / CLAIMS for what, count in counts.most_common()})
+        return len(self._steps) / CLAIMS
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +92,7 @@ def test_the_requests_for_a_save_for_a_settled_record_and_for_a_restore(rig, ope
         kube.until(*volume, lambda it: it["spec"]["claimRef"]["namespace"] == ns)
     await_background_work(kube, ns, "Released")
     kube.protected(guard, 0)
-    assert saving.for_each_claim() <= 20
+    to_save = saving.for_each_claim()
 
     # A new leader looks at every record in the order of their names. The last one's volume is disturbed.
     operator.proxy.meddler = settled = Counting()
@@ -84,6 +111,8 @@ def test_the_requests_for_a_save_for_a_settled_record_and_for_a_restore(rig, ope
         succeeded(kube.ended(action))
     await_background_work(kube, ns, "Restored")
     kube.protected(guard, CLAIMS)
-    assert restoring.for_each_claim() <= 14
+    to_restore = restoring.for_each_claim()
     assert len(kube.list(CLAIM, ns)) == CLAIMS
     flows.clear_out(kube, ns)
+    assert to_save <= 20
+    assert to_restore <= 14

@@ -113,13 +113,13 @@ def test_a_volume_is_not_taken_from_a_claim_that_the_cache_does_not_show_yet():
     assert around.objects[PV]["spec"]["claimRef"]["uid"] == "new"
 
 
-def test_a_volume_keeps_retain_if_its_new_claim_is_being_deleted_though_the_cache_does_not_show_that():
+def test_a_volume_is_not_handed_to_an_unguarded_claim_for_a_snapshot_that_only_the_cache_shows():
     around = Surroundings.of_save(at(hours=1), saved_snapshot("a", at(days=7)))
     around.change(PV, BOUND_TO_NEW)
     around.set(NEW_CLAIM, observed.claim("copy", "new"))
-    around.truth[NEW_CLAIM] = observed.claim("copy", "new", deletionTimestamp=START.isoformat())
-    assert keep(around).volume.state == "Parked"
-    assert around.policy() == "Retain"
+    around.truth[content_of("a")] = None
+    volume = keep(around).volume
+    assert (volume.state, volume.guarded_until, around.policy()) == ("Parked", at(days=7), "Retain")
 
 
 def test_the_erasure_of_a_volume_is_stored_before_its_policy_is_given_back():

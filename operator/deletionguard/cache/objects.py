@@ -10,7 +10,7 @@ from deletionguard.api.storage import to_bytes
 
 RECLAIM_POLICY = "persistentVolumeReclaimPolicy"
 _PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
-_IN_USE_FINALIZER = "kubernetes.io/pvc-protection"
+IN_USE_FINALIZER = "kubernetes.io/pvc-protection"
 
 
 class ClaimRef(NamedTuple):
@@ -137,7 +137,7 @@ class PersistentVolumeClaim(ApiObject):
     @property
     def is_in_use(self) -> bool:
         """Of a Terminating claim: whether Kubernetes still sees a pod that uses it."""
-        return _IN_USE_FINALIZER in self.finalizers
+        return IN_USE_FINALIZER in self.finalizers
 
 
 class PersistentVolume(ApiObject):
@@ -169,6 +169,10 @@ class PersistentVolume(ApiObject):
     @property
     def handle(self) -> str | None:
         return (self.spec.get("csi") or {}).get("volumeHandle")
+
+    @property
+    def is_bound(self) -> bool:
+        return self.status.get("phase") == "Bound"
 
     @property
     def is_available(self) -> bool:

@@ -1,12 +1,13 @@
 """Reconciles a DeletionAction. Its UID goes into each record that it changes, so it is carried out once."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
 
 from deletionguard.api import names
 from deletionguard.api.action import ActionSpec, ActionStatus, ActionType
-from deletionguard.api.resources import ACTION, POLICY_BINDING
+from deletionguard.api.resources import ACTION, POLICY_BINDING, Obj
 from deletionguard.brake import controller as brake_controller
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.metrics import Metrics
@@ -41,6 +42,14 @@ _HANDLERS: dict[ActionType, Callable[[ClusterAccess, Action], Awaitable[ActionRe
 }
 
 
+@dataclass
+class _Unfinished:
+    """An action as it was last seen. Its status is written only if it is still so."""
+
+    stored: ApiObject
+    checked_by: ApiObject | None = None  # The policy's binding, as read after the action was seen.
+
+
 class ActionController:
     def __init__(
         self, cluster: ClusterAccess, scheduler: WorkScheduler, copies: CopyController, metrics: Metrics
@@ -49,18 +58,37 @@ class ActionController:
         self._scheduler = scheduler
         self._copies = copies
         self._metrics = metrics
+        self._unfinished: dict[ActionWork, _Unfinished] = {}
+        self._kept_until: dict[ActionWork, datetime] = {}  # Of those that this leader has finished.
+
+    def note_change(self, work: ActionWork, action: Obj | None) -> None:
+        """Takes the action as Kopf has seen it, which saves reading it. None means that it was deleted."""
+        self._unfinished.pop(work, None)
+        self._kept_until.pop(work, None)
+        if action and not action.get("status"):
+            self._unfinished[work] = _Unfinished(ApiObject(action))
+        self._scheduler.soon(work)
 
     async def reconcile(self, work: ActionWork) -> float | None:
-        client, now = self._cluster.client, self._cluster.clock()
-        raw = await client.get(ACTION, work.namespace, work.name)
-        if raw is None:
-            return None
-        stored = ApiObject(raw)
+        now = self._cluster.clock()
+        if self._kept_until.get(work, now) > now:
+            return seconds_until(self._kept_until[work], now)
+        known = self._unfinished.get(work) or _Unfinished(
+            ApiObject(await self._cluster.client.get(ACTION, work.namespace, work.name) or {})
+        )
+        try:
+            return await self._reconcile(work, known) if known.stored else None
+        except Exception:
+            self._unfinished.pop(work, None)
+            raise
+
+    async def _reconcile(self, work: ActionWork, known: _Unfinished) -> float | None:
+        client, now, stored = self._cluster.client, self._cluster.clock(), known.stored
         before = ActionStatus.model_validate(stored.status) if stored.status.get("phase") else None
         if before and before.finished_at:
             return await self._remove_when_old(stored, before.finished_at + _KEPT_FOR, now)
 
-        result = await self._carry_out(stored, before, now)
+        result = await self._carry_out(known, before, now)
         await self._follow(work, result)
         status = ActionStatus(
             phase=result.phase,
@@ -69,11 +97,16 @@ class ActionController:
             finished_at=None if result.phase == "Running" else now,
         )
         if status != before:
-            await client.change(ACTION, raw, {"status": status.dump()}, sub="status")
+            known.stored = ApiObject(
+                await client.change(ACTION, stored.raw, {"status": status.dump()}, sub="status")
+            )
         if result.phase == "Succeeded" and stored.spec["type"] == "Override":
             self._metrics.overrides.labels(work.namespace).inc()
         if result.phase == "Running":
             return 5.0 if result.records else 1.0  # A change to one of its records wakes it sooner.
+        if self._unfinished.get(work) is known:  # Else another of its name may have come meanwhile.
+            del self._unfinished[work]
+            self._kept_until[work] = now + _KEPT_FOR
         return _KEPT_FOR.total_seconds()
 
     async def _remove_when_old(self, stored: ApiObject, due: datetime, now: datetime) -> float | None:
@@ -82,11 +115,13 @@ class ActionController:
         await self._cluster.client.delete(ACTION, stored.namespace, stored.name, uid=stored.uid)
         return None
 
-    async def _carry_out(self, stored: ApiObject, before: ActionStatus | None, now: datetime) -> ActionResult:
+    async def _carry_out(
+        self, known: _Unfinished, before: ActionStatus | None, now: datetime
+    ) -> ActionResult:
         try:
-            action = await self._checked(stored, before.records if before else [], now)
+            action = await self._checked(known, before.records if before else [], now)
             if before is None:
-                await used_actions.spend(self._cluster, stored, action)
+                await used_actions.spend(self._cluster, known.stored, action)
             return await _HANDLERS[action.spec.type](self._cluster, action)
         except ActionRefused as refusal:
             return ActionResult(f"Not carried out: {refusal}", phase="Failed")
@@ -102,13 +137,14 @@ class ActionController:
             if not is_running:
                 await self._copies.reconcile(record.name)  # Whoever waits for the action reads the copy next.
 
-    async def _checked(self, stored: ApiObject, reached: list[str], now: datetime) -> Action:
+    async def _checked(self, known: _Unfinished, reached: list[str], now: datetime) -> Action:
+        stored = known.stored
         spec = ActionSpec.model_validate(stored.spec)
         if spec.author is None:
             raise ActionRefused("it has no author")
         if not reached:
-            policy = await self._cluster.client.get(POLICY_BINDING, None, names.ACTION_POLICY)
-            if not policy or ApiObject(policy).created_at > stored.created_at:
+            policy = known.checked_by or await self._read_policy()
+            if not policy or policy.created_at > stored.created_at:
                 raise ActionRefused("it was made while no admission policy checked its author")
             if now - stored.created_at > _VALID_FOR:
                 raise ActionRefused(
@@ -116,3 +152,11 @@ class ActionController:
                 )
         created = stored.created_at + timedelta(seconds=2)
         return Action(stored.uid, stored.namespace, created, spec, spec.author, now, reached)
+
+    async def _read_policy(self) -> ApiObject:
+        """One read serves every action that is waiting."""
+        waiting = list(self._unfinished.values())
+        policy = ApiObject(await self._cluster.client.get(POLICY_BINDING, None, names.ACTION_POLICY) or {})
+        for each in waiting:
+            each.checked_by = policy
+        return policy

@@ -123,4 +123,5 @@ async def guard_changed(event: kopf.RawEvent, meta: kopf.Meta, memo: kopf.Memo, 
 async def action_changed(event: kopf.RawEvent, meta: kopf.Meta, memo: kopf.Memo, **_: Any) -> None:
     is_our_report = event["type"] == "MODIFIED" and "status" in event["object"]
     if (leader := _replica(memo).leader) and not is_our_report:
-        leader.scheduler.soon(ActionWork(meta["namespace"], meta["name"]))
+        action = None if event["type"] == "DELETED" else dict(event["object"])
+        leader.actions.note_change(ActionWork(meta["namespace"], meta["name"]), action)

@@ -117,7 +117,7 @@ class Leader:
             cluster, self._finalizers, self._events, metrics, parts.RESTORE_PARTS, self._notify_of_empty_start
         )
         self._forced_pods = ForcedPodController(cluster, scheduler)
-        self._actions = ActionController(cluster, scheduler, self._copies, metrics)
+        self.actions = ActionController(cluster, scheduler, self._copies, metrics)
 
     async def run(self, known: Iterable[Work]) -> None:
         """Leads until it is cancelled. `known` is the work on the guards and actions that Kopf has seen."""
@@ -194,7 +194,7 @@ class Leader:
                 self._notifier.look_at_brake(key)
                 return await self._guards.reconcile(key)
             case ActionWork():
-                return await self._actions.reconcile(work)
+                return await self.actions.reconcile(work)
             case NewClaimWork(uid):
                 return await self._new_claims.reconcile(uid)
             case Task():

@@ -8,12 +8,13 @@ from datetime import datetime
 from deletionguard.api.record import Attempt, Record
 from deletionguard.api.resources import Obj
 from deletionguard.cache.access import ClusterAccess
+from deletionguard.cache.objects import IN_USE_FINALIZER
 from deletionguard.cache.record_update import RecordUpdate
 from deletionguard.cache.records import NotSaved
 from deletionguard.cache.stored_spec import GuardKey
 from deletionguard.cache.times import earliest, seconds_until
 from deletionguard.cache.watched import WatchedObject
-from deletionguard.cache.work import DeletionWork, WorkScheduler
+from deletionguard.cache.work import DeletionWork, FinalizerWork, WorkScheduler
 from deletionguard.deletions import request, requests, saving
 from deletionguard.guards.finalizer_controller import FinalizerController, ObjectTrouble
 from deletionguard.guards.guard_status import GuardProblem
@@ -45,16 +46,21 @@ class DeletionController:
     async def reconcile(self, uid: str, *, in_background: bool) -> float | None:
         now = self._cluster.clock()
         obj = self._cluster.state.graph.by_uid.get(uid)
+        if obj and not in_background and self._is_about_to_be_unmounted(obj):
+            self._scheduler.later(DeletionWork(uid), after=_NOTE_PROGRESS_AFTER)
+            return None
         record = self._record_to_work_on(uid, obj, now)
         if record is None:
             return None
+        version = record.version
         try:
             due = await self._pass_over(RecordUpdate(self._cluster, record, now), obj, in_background)
         except NotSaved as error:
             if error.is_refusal:  # The record cannot say so itself.
                 self._tell_guards(record, error)
             raise
-        self._tell_guards(record, None)
+        if record.version != version or uid not in self._cluster.state.records:
+            self._tell_guards(record, None)
         return seconds_until(due, now)
 
     async def _pass_over(
@@ -67,8 +73,8 @@ class DeletionController:
             gates_due = await request.reconcile(update, obj, parts.GATES)
         if record.is_released:
             await saves_controller.store_release(update)
-            if obj:
-                await self._finalizers.reconcile(uid)
+            if obj and obj.held:
+                self._scheduler.soon(FinalizerWork(uid))
         freeing = await saves_controller.remove_vault_claim(applier)
         restores_due = await restores_controller.reconcile(applier, parts.RESTORE_PARTS)
         retention_due = await saves_controller.reconcile(applier, parts.UPKEEP, freeing)
@@ -80,6 +86,11 @@ class DeletionController:
             await update.save()
             await saves_controller.delete_record_if_empty(update, obj)
         return earliest(gates_due, restores_due, retention_due)
+
+    def _is_about_to_be_unmounted(self, obj: WatchedObject) -> bool:
+        """Kubernetes takes a moment to find that no pod uses a deleted claim, and that is worth no write."""
+        is_marked_in_use = obj.deleted_at is not None and IN_USE_FINALIZER in obj.finalizers
+        return is_marked_in_use and not self._cluster.state.graph.pods_mounting(obj)
 
     def _tell_guards(self, record: Record, error: NotSaved | None) -> None:
         target = record.spec.target

@@ -38,6 +38,8 @@ async def _reconcile_one(applier: Applier, restore: Restore, parts: RestoreParts
         if outcome.passed:
             lifecycle.fail_restore(update.record, restore, update.now, why + _what_is_left(update, restore))
             return None
+        restore.message = f"it is being taken back: {why}; {outcome.verdict.message}"
+        return outcome.recheck_at
     restore.message = _describe_wait(outcome) or restore.message
     if outcome.verdict.reason == plans.AWAITING_POD:
         lifecycle.await_pod(restore)

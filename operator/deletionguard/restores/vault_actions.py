@@ -74,9 +74,7 @@ def _joined_in_vain(cluster: ClusterAccess, action: Action, records: list[Record
 async def _start_restore(parts: RestoreParts, cluster: ClusterAccess, action: Action) -> ActionResult:
     target = action.spec.target
     entry = await _new_restore(cluster, action)
-    there = ApiObject(
-        await cluster.client.get(SNAPSHOT if entry.as_snapshot else CLAIM, entry.namespace, entry.name) or {}
-    )
+    there = await _result_of_earlier_restore(cluster, action, entry)
     entry.may_copy_secrets = await _may_copy_secrets(parts, cluster, action, entry)
     await _refuse_if_unused(parts, cluster, action, entry, there)
     # Chosen after the last wait, so that the record that decides is the one that is written.
@@ -105,6 +103,16 @@ async def _start_restore(parts: RestoreParts, cluster: ClusterAccess, action: Ac
     )
     await cluster.records.save(record)
     return _restore_progress(action, [record])
+
+
+async def _result_of_earlier_restore(cluster: ClusterAccess, action: Action, entry: Restore) -> ApiObject:
+    """Reads what has the restore's name now. That matters only if an earlier restore may have made it."""
+    saves = catalog.saves_in(_records_of_claim(cluster, action))
+    holders = [catalog.present_holder(save, cluster.state.records) for save in saves]
+    if not any(save.record.status.restores for save in (*saves, *holders)):
+        return ApiObject({})
+    kind = SNAPSHOT if entry.as_snapshot else CLAIM
+    return ApiObject(await cluster.client.get(kind, entry.namespace, entry.name) or {})
 
 
 async def _await_abandoned_restore(cluster: ClusterAccess, action: Action, stored: Record) -> str | None:
@@ -173,7 +181,10 @@ def _why_nothing_is_saved(action: Action, records: Sequence[Record]) -> str:
 async def _new_restore(cluster: ClusterAccess, action: Action) -> Restore:
     options, claim = action.spec.restore or RestoreOptions(), action.spec.target.name
     into = options.to_namespace or action.home
-    namespace = await cluster.client.get(NAMESPACE, None, into, metadata_only=True) if into else None
+    watched = cluster.state.graph.namespace(into)
+    namespace = watched.unpacked() if watched and not watched.deleted_at else None
+    if into and namespace is None:  # It may have been created a moment ago.
+        namespace = await cluster.client.get(NAMESPACE, None, into, metadata_only=True)
     if not namespace or into == names.VAULT:
         raise ActionRefused(f"namespace {into} does not exist, or cannot be restored into")
     return Restore(

@@ -33,7 +33,7 @@ def about_volume(seen: Observation, holder: Holder = Holder.NOBODY) -> Evidence:
 def confirm_about_volume(seen: Observation) -> Step | Outcome | None:
     """Returns the next step of checking live the evidence that lets the volume have its own policy back."""
     stand_in = snapshot_in_place_of_volume(seen)
-    if read := seen.confirm(seen.holder_address, snapshots.content_address(stand_in) if stand_in else None):
+    if stand_in and (read := seen.confirm(snapshots.content_address(stand_in))):
         return read
     may_have_unseen_sharer = seen.saved.reclaim_policy != "Retain" and reused_directories.directories_of(
         seen.saved

@@ -33,7 +33,7 @@ from deletionguard.saves.steps import (
 )
 
 _RECHECK_SECONDS = 30
-_VAULT_CLAIM_GOES_IN = timedelta(seconds=10)
+_VAULT_CLAIM_GOES_IN = timedelta(seconds=15)
 
 
 def plans_for(record: Record) -> list[Plan]:
@@ -82,12 +82,10 @@ def _act_on_volume(seen: Observation) -> Step | Outcome | None:
 
 
 def _await_vault_claim(seen: Observation) -> Outcome | None:
-    """Pointing its volume elsewhere before it has gone would leave a ClaimMisbound warning."""
-    deleted_at, volume = seen.vault_claim.deleted_at, seen.volume
-    is_safe = volume.claim_uid == seen.vault_claim.uid and volume.reclaim_policy == "Retain"
-    if deleted_at and is_safe and seen.now < deleted_at + _VAULT_CLAIM_GOES_IN:
-        return look_again(deleted_at + _VAULT_CLAIM_GOES_IN)
-    return None
+    """Waits a little for it to go. Pointing its volume elsewhere sooner leaves a ClaimMisbound warning."""
+    volume, until = seen.volume, (seen.record.status.released_at or seen.now) + _VAULT_CLAIM_GOES_IN
+    is_in_vault = volume.claim_ref and volume.claim_ref.namespace == names.VAULT and volume.is_bound
+    return look_again(until) if is_in_vault and volumes.is_safe(seen) and seen.now < until else None
 
 
 def _keep_longer(seen: Observation, objection: Objection) -> Step | Outcome | None:
@@ -129,7 +127,8 @@ def _reclaim(seen: Observation) -> Step | Outcome | None:
         return reclaimed
     if seen.binding is BindingState.RESERVED:
         message = f"Someone has reserved volume {saved.name} for another claim, so it is not erased"
-        return volumes.give_back(seen, saved.reclaim_policy, Note("VolumeTaken", message))
+        taken = volumes.give_back(seen, saved.reclaim_policy, Note("VolumeTaken", message))
+        return seen.confirm(seen.holder_address) or taken
     finalizers = [name for name in volume.finalizers if not names.is_ours(name)]
     meta = {**metadata.unmarked(keep_label=_gets_erased(saved)), "finalizers": finalizers}
     spec = {RECLAIM_POLICY: saved.reclaim_policy, "claimRef": old_claim.as_patch()}

@@ -177,7 +177,7 @@ def _bind_in_vault(seen: Observation, snapshot: SavedSnapshot) -> Step | Outcome
         return Create(CLAIM, _vault_claim(seen, volume)) if volume.is_available else moving
     if claim.is_bound:
         return None
-    return binding.hurry(seen, claim) or replace(moving, recheck_at=binding.next_hurry(seen, claim))
+    return binding.hurry_if_slow(seen, claim) or replace(moving, recheck_at=binding.next_hurry(seen, claim))
 
 
 def _vault_claim_if_named(seen: Observation) -> Address | None:

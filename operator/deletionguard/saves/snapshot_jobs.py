@@ -11,7 +11,7 @@ import orjson
 
 from deletionguard.api import names
 from deletionguard.api.record import SnapshotState
-from deletionguard.api.resources import JOB, Obj
+from deletionguard.api.resources import CLAIM, JOB, Obj
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.objects import ApiObject
 from deletionguard.cache.settings import OperatorConfig
@@ -142,7 +142,8 @@ class SnapshotJobs:
         if self._last_start is None or len(self._orders) >= _BATCH:
             return 0.0
         waited = abs((self._cluster.clock() - self._last_start).total_seconds())
-        return max(0.0, min(_GATHER, 0.1 * len(self._orders)) - waited)
+        others = sum(1 for _ in self._cluster.state.graph.of_kind(CLAIM.group_kind, names.VAULT)) - 1
+        return max(0.0, min(_GATHER, 0.1 * len(self._orders) + 0.5 * others) - waited)
 
 
 def _digest(settings: OperatorConfig) -> str:

@@ -40,6 +40,11 @@ def retain(seen: Observation, ref: ClaimRef | None = None, then: Revise | None =
     return seen.confirm(seen.holder_address) or Patch(VOLUME, volume, changes, then=then)
 
 
+def is_safe(seen: Observation) -> bool:
+    """Finds out whether the volume is on Retain and marked as ours, even if the marks lack some detail."""
+    return seen.volume.reclaim_policy == "Retain" and seen.volume.record_name == seen.record.name
+
+
 def _mark(seen: Observation, saved: SavedVolume) -> Patch | None:
     marks = metadata.marks(seen.record, saved)
     if seen.volume.reclaim_policy == "Retain" and metadata.is_marked(seen.volume.raw, marks):
@@ -138,7 +143,7 @@ def hand_over(seen: Observation, note: Note | None = None) -> Step | Outcome | N
     if claim.is_terminating or (objection and not objection.lasting):
         if saved.guarded_until is None and record.status.expires_at:
             return Revise(saved.model_copy(update={"guarded_until": record.status.expires_at}))
-        return retain(seen)
+        return None if is_safe(seen) and saved.state != "Moving" else retain(seen)
     if objection:
         kept = Note("VolumeKept", f"Volume {saved.name} stays on Retain, because {objection.why}")
         return binding.untouch(claim) or give_back(seen, "Retain", kept)
