@@ -8,9 +8,9 @@ from deletionguard.api import names
 from deletionguard.api.guard import GuardSpec
 from deletionguard.api.resources import ACTION, CLAIM, GUARD, POD, SNAPSHOT
 from deletionguard.api.snapshot_trust import PROVED, proof_for, snapshot_trust
+from deletionguard.cache.times import utc_now as now
 from deletionguard.plugin.drill_full import scratch_gates
 from deletionguard.plugin.errors import Code
-from deletionguard.plugin.words import now
 from tests.plugin.steps import APPROVAL, RETAIN, SNAPSHOT_ONLY, as_json, delete_all, fails, running
 from tests.plugin.test_drill import stored
 from tests.support import build, wait_for

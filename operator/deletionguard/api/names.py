@@ -53,11 +53,10 @@ CURRENT_FORMAT = 2
 # deletionguard-formats of an earlier chart behind, and that refuses a write which drops them.
 FORMAT_ANNOTATIONS = {FORMAT: "2"}
 DRILL_PREFIX = "deletionguard-drill-"
-FULL_DRILL_PREFIX = "deletionguard-fulldrill-"
+FULL_DRILL_PREFIX = "deletionguard-fulldrill-"  # Only the drill's own scratch guard holds such a claim.
 RESTORE_PREFIX = "deletionguard-restore-"
-AWAITED_PREFIX = (
-    f"{RESTORE_PREFIX}awaited-"  # The source of a claim whose save was not there when it was made.
-)
+# The source of a claim whose save was not there when it was made.
+AWAITED_PREFIX = f"{RESTORE_PREFIX}awaited-"
 VELERO_RESTORE_LABEL = "velero.io/restore-name"
 
 # Objects of an installation. There is one installation in a cluster, so their names are fixed.

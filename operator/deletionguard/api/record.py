@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import Field
 
 from deletionguard.api.base import Free, Model, Person, Time
-from deletionguard.api.resources import CLAIM, NAMESPACE, Obj, group_of
+from deletionguard.api.resources import CLAIM, NAMESPACE, Obj, Resource, group_of
 
 Phase = Literal["Pending", "Passed", "Cancelled", "Expired", "Saving", "Deleted", "Warned"]
 OPEN_PHASES = ("Pending", "Passed", "Saving")
@@ -36,6 +36,12 @@ class Ref(Model):
     """Its name."""
     uid: str
     """Its UID."""
+
+    @classmethod
+    def of(cls, kind: Resource, namespace: str | None, name: str, uid: str) -> Self:
+        return cls(
+            api_version=kind.api_version, kind=kind.kind, namespace=namespace or None, name=name, uid=uid
+        )
 
     @property
     def group_kind(self) -> tuple[str, str]:

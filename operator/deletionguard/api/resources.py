@@ -59,6 +59,7 @@ VOLUME = Resource("v1", "PersistentVolume", "persistentvolumes", False)
 POD = Resource("v1", "Pod", "pods")
 CONFIG_MAP = Resource("v1", "ConfigMap", "configmaps")
 SERVICE = Resource("v1", "Service", "services")
+SERVICE_ACCOUNT = Resource("v1", "ServiceAccount", "serviceaccounts")
 SECRET = Resource("v1", "Secret", "secrets")
 EVENT = Resource("v1", "Event", "events")
 STATEFUL_SET = Resource("apps/v1", "StatefulSet", "statefulsets")
@@ -102,6 +103,8 @@ CLUSTER_GUARD = Resource(_OURS, "ClusterDeletionGuard", "clusterdeletionguards",
 RECORD = Resource(_OURS, "DeletionRecord", "deletionrecords")
 GUARD_CHANGE = Resource(_OURS, "GuardChange", "guardchanges")
 ACTION = Resource(_OURS, "DeletionAction", "deletionactions")
+# The operator cannot run without the CRDs of these.
+OWN_KINDS = (GUARD, CLUSTER_GUARD, RECORD, ACTION)
 
 WORKLOADS = (STATEFUL_SET, DEPLOYMENT, REPLICA_SET, DAEMON_SET, JOB, CRON_JOB, POD)
 WORKLOAD_KINDS = frozenset(workload.group_kind for workload in WORKLOADS)
@@ -114,3 +117,14 @@ def is_built_in(group: str) -> bool:
 def may_have_claims(kind: GroupKind) -> bool:
     """Whether guarding an object of this kind also guards the claims that it owns, mounts or backs."""
     return kind in WORKLOAD_KINDS or kind == VOLUME.group_kind or not is_built_in(kind[0])
+
+
+def defined_by(crd: Obj) -> Resource | None:
+    """Returns the kind that a CRD defines, or None if it serves no version."""
+    spec, names = crd["spec"], crd["spec"]["names"]
+    version = next((version["name"] for version in spec["versions"] if version["served"]), None)
+    if version is None:
+        return None
+    return Resource(
+        f"{spec['group']}/{version}", names["kind"], names["plural"], spec["scope"] == "Namespaced"
+    )

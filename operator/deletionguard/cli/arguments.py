@@ -4,11 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from deletionguard.cli.options import Cluster, seconds
+from deletionguard.cli.options import seconds
 
 if TYPE_CHECKING:
-    from deletionguard.plugin.objects import Target
-    from deletionguard.plugin.records import Records
     from deletionguard.plugin.waiting import Waiter
 
 
@@ -47,13 +45,6 @@ Uid = Annotated[
     ),
 ]
 Timeout = Annotated[str, typer.Option(metavar="DURATION", help="How long to wait; 0 means no limit.")]
-
-
-async def resolved(cluster: Cluster, words: list[str]) -> tuple["Records", "Target"]:
-    from deletionguard.plugin.records import Records
-
-    records = Records(cluster.client)
-    return records, await records.resolve(words, cluster.namespace)
 
 
 def waiter(timeout: str) -> "Waiter":

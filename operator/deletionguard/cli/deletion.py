@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from deletionguard.cli.arguments import Guard, Object, Reason, RequiredReason, Timeout, resolved, waiter
+from deletionguard.cli.arguments import Guard, Object, Reason, RequiredReason, Timeout, waiter
 from deletionguard.cli.options import Cluster, Output, Yes, cluster_command, seconds
 from deletionguard.cli.output import Format, emit, say
 
@@ -38,9 +38,9 @@ async def delete(
     """Ask for a deletion, follow its gates, and finish it."""
     from deletionguard.plugin import delete as deletion
 
-    records, target = await resolved(cluster, words)
+    target = await cluster.resolve(words)
     result = await deletion.delete(
-        records, target, cascade.capitalize(), waiter(timeout), yes, start_empty=start_empty
+        cluster.records, target, cascade.capitalize(), waiter(timeout), yes, start_empty
     )
     if not emit(result, output):
         deletion.show(target, result)
@@ -63,8 +63,8 @@ async def approve(
 
     if not then_delete:
         return await _act(cluster, "Approve", words, reason, timeout, output)
-    records, target = await resolved(cluster, words)
-    result = await request_verbs.approve_and_delete(records, target, reason, waiter(timeout))
+    target = await cluster.resolve(words)
+    result = await request_verbs.approve_and_delete(cluster.records, target, reason, waiter(timeout))
     if not emit(result, output):
         show(target, result)
     return None
@@ -81,8 +81,8 @@ async def _act(
 ) -> None:
     from deletionguard.plugin import request_verbs
 
-    records, target = await resolved(cluster, words)
-    action = await request_verbs.act(records, kind, target, reason, waiter(timeout), yes)
+    target = await cluster.resolve(words)
+    action, _, _ = await request_verbs.act(cluster.records, kind, target, reason, waiter(timeout), yes)
     if not emit(action.summary(), output):
         say(f"{target}: {action.message}")
 
@@ -138,7 +138,7 @@ async def resume(
 ) -> None:
     """Release a guard's brake. It then counts from zero."""
     from deletionguard.api import duration
-    from deletionguard.plugin.resume import resume as release_brake
+    from deletionguard.plugin.request_verbs import resume as release_brake
 
     if pause is not None:
         pause = duration.brief(timedelta(seconds=seconds(pause)))

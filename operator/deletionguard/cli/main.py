@@ -19,7 +19,6 @@ from deletionguard.cli.options import verb_first
 from deletionguard.cli.plan import plan
 from deletionguard.cli.run import run
 from deletionguard.cli.sandbox import app as sandbox
-from deletionguard.cli.uninstall import uninstall
 
 app = typer.Typer(
     help="Holds a Kubernetes deletion until its gates pass, and can bring the data back.",
@@ -29,7 +28,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
-app.command(hidden=True)(uninstall)
+app.command(hidden=True)(release.uninstall)
 # In the order in which --help lists them.
 app.command()(look.status)
 app.command()(look.history)

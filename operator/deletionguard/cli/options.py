@@ -8,8 +8,10 @@ The decorator adds the connection flags and `-n`, logs in, and turns ordinary er
 """
 
 import inspect
+import re
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 import typer
@@ -18,7 +20,8 @@ from deletionguard.cli.output import Format, run
 
 if TYPE_CHECKING:
     from deletionguard.kube.client import Client
-    from deletionguard.kube.login import Connection
+    from deletionguard.plugin.objects import Target
+    from deletionguard.plugin.records import Records
 
 AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")]
 Output = Annotated[Format, typer.Option("--output", "-o", help="json and yaml are for scripts.")]
@@ -33,6 +36,15 @@ class Cluster:
     namespace: str  # From -n, else the context's.
     namespace_given: bool
 
+    @cached_property
+    def records(self) -> "Records":
+        from deletionguard.plugin.records import Records
+
+        return Records(self.client)
+
+    async def resolve(self, words: list[str]) -> "Target":
+        return await self.records.resolve(words, self.namespace)
+
 
 def seconds(text: str) -> float:
     """A duration, or a bare number of seconds as kubectl allows."""
@@ -45,8 +57,6 @@ def seconds(text: str) -> float:
 
 
 def namespace_name(text: str | None) -> str | None:
-    import re
-
     if text is not None and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
         raise typer.BadParameter(f"{text!r} is not the name of a namespace")
     return text
@@ -79,23 +89,16 @@ _FLAGS: dict[str, Any] = {
 _AS_USER_ONLY = _text("USER", "A user to impersonate (kubectl's --as).", "--as-user")
 
 
-def _connection(flags: dict[str, Any]) -> "Connection":
-    from deletionguard.kube.login import Connection
-
-    groups = tuple(flags.pop("as_groups") or ())
-    for group in groups:
-        _printable(group)
-    return Connection(**{**flags, "as_groups": groups})
-
-
 async def _logged_in(
     command: Callable[..., Coroutine[Any, Any, None]], flags: dict[str, Any], arguments: dict[str, Any]
 ) -> None:
     from deletionguard.kube.client import connected
+    from deletionguard.kube.login import Connection
 
     namespace = flags.pop("namespace")
     flags["timeout"] = seconds(flags.pop("request_timeout") or "30s")
-    async with connected(_connection(flags)) as client:
+    flags["as_groups"] = tuple(map(_printable, flags["as_groups"] or ()))
+    async with connected(Connection(**flags)) as client:
         await command(Cluster(client, namespace or client.namespace, namespace is not None), **arguments)
 
 

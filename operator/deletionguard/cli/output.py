@@ -10,22 +10,9 @@ from typing import Any, NoReturn, TypeVar
 import typer
 
 from deletionguard.plugin.errors import Code, Problem
-from deletionguard.plugin.terminal import confirm, note, safe, say, table, warn
+from deletionguard.plugin.terminal import note, say, table, warn
 
-__all__ = [
-    "Code",
-    "Format",
-    "Problem",
-    "confirm",
-    "emit",
-    "note",
-    "plain_errors",
-    "run",
-    "safe",
-    "say",
-    "table",
-    "warn",
-]
+__all__ = ["Code", "Format", "Problem", "emit", "note", "plain_errors", "run", "say", "table", "warn"]
 
 T = TypeVar("T")
 

@@ -1,10 +1,10 @@
-"""`release`: the way out that needs no operator."""
+"""The ways out that need no operator: `release`, and the chart's pre-delete hook `uninstall`."""
 
 from typing import Annotated
 
 import typer
 
-from deletionguard.cli.arguments import OptionalObject, RequiredReason, resolved
+from deletionguard.cli.arguments import OptionalObject, RequiredReason
 from deletionguard.cli.options import AllNamespaces, Cluster, Output, Yes, cluster_command
 from deletionguard.cli.output import Code, Format, Problem, emit
 
@@ -26,15 +26,22 @@ async def release(
     No gate runs and no snapshot is taken. A Namespace or a CRD is released with its contents.
     """
     from deletionguard.plugin import release_plan as plan
-    from deletionguard.plugin.records import Records
 
     if bool(words) == everything or (words and every):
         raise Problem("name one object, or pass --all", Code.USAGE)
     if words:
-        outcome = await plan.release_object(*await resolved(cluster, words), reason, yes)
+        outcome = await plan.release_object(cluster.records, await cluster.resolve(words), reason, yes)
     else:
         namespace = cluster.namespace if cluster.namespace_given and not every else None
-        outcome = await plan.release_all(Records(cluster.client), namespace, reason, yes)
-    if not emit(plan.summary(outcome), output):
+        outcome = await plan.release_all(cluster.records, namespace, reason, yes)
+    if not emit(outcome.dump(), output):
         plan.show(outcome)
     plan.complain(outcome)
+
+
+@cluster_command
+async def uninstall(cluster: Cluster) -> None:
+    """Stop the operator and remove its webhooks and finalizers. `helm uninstall` runs this for you."""
+    from deletionguard.install import uninstall
+
+    await uninstall.uninstall(cluster.client, cluster.namespace)

@@ -4,14 +4,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from deletionguard.cli.arguments import Object, OptionalObject, Reason, Timeout, Uid, resolved, waiter
+from deletionguard.cli.arguments import Object, OptionalObject, Reason, Timeout, Uid, waiter
 from deletionguard.cli.options import Cluster, Output, Yes, cluster_command, namespace_name
-from deletionguard.cli.output import Code, Format, Problem, emit, say, warn
+from deletionguard.cli.output import Code, Format, Problem, emit, say
 
 if TYPE_CHECKING:
     from deletionguard.plugin.actions import Submitted
-    from deletionguard.plugin.objects import Target
-    from deletionguard.plugin.records import Records
 
 
 @cluster_command
@@ -60,70 +58,49 @@ async def restore(
     Name a claim, a workload or a namespace, or use -A --since TIME for a whole incident.
     It never overwrites data, and can be interrupted and run again.
     """
+    from deletionguard.plugin import manifest as manifests
     from deletionguard.plugin import restore as undo
     from deletionguard.plugin import restore_plan
-    from deletionguard.plugin.records import Records
+    from deletionguard.plugin.restore_plan import RestoreRequest
     from deletionguard.plugin.words import moment
 
-    _check_options(
-        manifest=manifest,
-        as_snapshot=as_snapshot,
-        since=since,
-        replace=replace,
-        elsewhere=as_name or to_namespace,
-    )
+    _check_options(manifest, as_snapshot, since, replace, as_name or to_namespace)
     if all_namespaces:
         if not since or any((words, as_name, to_namespace, as_snapshot, uid)):
             raise Problem("-A takes --since TIME, and no object, --as, --to-namespace or --uid", Code.USAGE)
-        records = Records(cluster.client)
-        requests = await restore_plan.everywhere(records, moment(since), reason)
+        requests = await restore_plan.everywhere(cluster.records, moment(since), reason)
     elif not words:
         raise Problem("name what to restore, such as pvc/data, or use -A --since TIME", Code.USAGE)
     else:
-        records, target = await resolved(cluster, words)
+        target = await cluster.resolve(words)
         if manifest:
-            return await _print_manifest(records, target, uid, as_name, to_namespace, output)
-        start = moment(since) if since else None
-        requests = [
-            restore_plan.RestoreRequest(
-                target, as_name, to_namespace, as_snapshot, start, uid, reason, replace
+            saved = await manifests.saved_manifest(cluster.records, target, uid)
+            emit(
+                manifests.clean(saved, as_name, to_namespace),
+                Format.YAML if output == Format.TEXT else output,
             )
-        ]
+            manifests.advise(target)
+            return
+        start = moment(since) if since else None
+        requests = [RestoreRequest(target, as_name, to_namespace, as_snapshot, start, uid, reason, replace)]
 
     patience = waiter(timeout)
-    plans = await restore_plan.plan_all(records, requests, patience)
-    if not dry_run:
-        return _report(await undo.restore(records, plans, patience, yes), output)
-    await undo.check(records.client, plans)
-    if not emit({"items": [item for plan in plans for item in plan.summary()]}, output):
-        say("Nothing was changed. To carry this out, run it again without --dry-run.")
-    return None
+    plans = await restore_plan.plan_all(cluster.records, requests, patience)
+    if dry_run:
+        await undo.check(cluster.client, plans)
+        if not emit({"items": [item for plan in plans for item in plan.summary()]}, output):
+            say("Nothing was changed. To carry this out, run it again without --dry-run.")
+    else:
+        _report(await undo.restore(cluster.records, plans, patience, yes), output)
 
 
 def _check_options(
-    *, manifest: bool, as_snapshot: bool, since: str | None, replace: bool, elsewhere: str | None
+    manifest: bool, as_snapshot: bool, since: str | None, replace: bool, elsewhere: str | None
 ) -> None:
     if manifest and (as_snapshot or since):
         raise Problem("--manifest goes with neither --as-snapshot nor --since", Code.USAGE)
     if replace and (as_snapshot or not elsewhere):
         raise Problem("--replace goes with --as or --to-namespace, and not with --as-snapshot", Code.USAGE)
-
-
-async def _print_manifest(
-    records: "Records",
-    target: "Target",
-    uid: str | None,
-    as_name: str | None,
-    to_namespace: str | None,
-    output: Format,
-) -> None:
-    from deletionguard.api.resources import CLAIM
-    from deletionguard.plugin import manifest as manifests
-
-    saved = await manifests.saved_manifest(records, target, uid)
-    emit(manifests.clean(saved, as_name, to_namespace), Format.YAML if output == Format.TEXT else output)
-    if target.resource == CLAIM:
-        warn(f"applying this gives an empty claim. For the data: {target.command('restore')}")
 
 
 def _report(done: "list[Submitted]", output: Format) -> None:
@@ -150,7 +127,7 @@ async def purge(
     """Erase what was saved of an object or a namespace."""
     from deletionguard.plugin import purge as erase
 
-    records, target = await resolved(cluster, words)
-    result = await erase.purge(records, target, uid, reason, waiter(timeout), yes)
+    target = await cluster.resolve(words)
+    result = await erase.purge(cluster.records, target, uid, reason, waiter(timeout), yes)
     if not emit(result, output):
         say(f"{target}: {result['message']}")

@@ -35,7 +35,7 @@ async def whoami(client: Client) -> Person:
 
 
 @dataclass(frozen=True)
-class Draft:
+class CheckedAction:
     """An action that the API server would accept from us."""
 
     target: Target
@@ -46,8 +46,8 @@ class Draft:
         return str(self.manifest["metadata"]["namespace"])
 
 
-class Drafter:
-    """Drafts actions of one type. What many of them have in common, it asks the API server once."""
+class ActionBuilder:
+    """Builds actions of one type. What many of them have in common, it asks the API server once."""
 
     def __init__(self, client: Client, kind: ActionType, reason: str | None = None) -> None:
         self._client = client
@@ -57,7 +57,7 @@ class Drafter:
         self._namespaces: dict[str, Obj | None] = {}
         self._allowed_in: set[str] = set()
 
-    async def draft(
+    async def build(
         self,
         target: Target,
         *,
@@ -65,7 +65,7 @@ class Drafter:
         records: Sequence[Record] = (),
         restore: RestoreOptions | None = None,
         resume: ResumeOptions | None = None,
-    ) -> Draft:
+    ) -> CheckedAction:
         """Places the action where it reaches `records`, and tries it as a dry run."""
         vault = await self._why_the_vault(target, records)
         where = names.VAULT if vault or not target.home else target.home
@@ -93,7 +93,7 @@ class Drafter:
         prefix = f"{self._kind.lower()}-{names.slug(target.name, 30)}-"
         manifest = {"metadata": {"generateName": prefix, "namespace": where}, "spec": spec.dump()}
         await self._client.create(ACTION, manifest, dry_run=True)
-        return Draft(target, manifest)
+        return CheckedAction(target, manifest)
 
     async def _check_verb(self, where: str, why_the_vault: str | None) -> None:
         verb = verb_of(self._kind)
@@ -146,8 +146,7 @@ class Submitted:
 
     def summary(self) -> Obj:
         return {
-            "object": str(self.target),
-            "namespace": self.target.namespace,
+            **self.target.summary(),
             "action": {"namespace": self.namespace, "name": self.name},
             **(self.status.dump() if self.status else {}),
         }
@@ -158,14 +157,16 @@ async def unfinished_in(client: Client, namespace: str) -> list[Obj]:
     return [action for action in listed if action.get("status", {}).get("phase", "Running") == "Running"]
 
 
-async def submit(client: Client, drafted: Draft, unfinished: Sequence[Obj] | None = None) -> Submitted:
+async def submit(
+    client: Client, checked: CheckedAction, unfinished: Sequence[Obj] | None = None
+) -> Submitted:
     """Creates the action, or takes up the very same one if an interrupted run left it unfinished."""
-    where, spec = drafted.namespace, ActionSpec(**drafted.manifest["spec"])
+    where, spec = checked.namespace, ActionSpec(**checked.manifest["spec"])
     if unfinished is None:
         unfinished = await unfinished_in(client, where)
     same = (action for action in unfinished if ActionSpec(**action["spec"]) == spec)
-    action = next(same, None) or await client.create(ACTION, drafted.manifest)
-    return Submitted(drafted.target, where, action["metadata"]["name"])
+    action = next(same, None) or await client.create(ACTION, checked.manifest)
+    return Submitted(checked.target, where, action["metadata"]["name"])
 
 
 async def _refresh(client: Client, actions: Sequence[Submitted]) -> None:
@@ -201,8 +202,8 @@ async def follow(
                 raise Problem(f"the operator does not seem to be running. {then}", Code.WAITING)
 
 
-async def carry_out(client: Client, drafted: Draft, waiter: Waiter) -> Submitted:
-    action = await submit(client, drafted)
+async def carry_out(client: Client, checked: CheckedAction, waiter: Waiter) -> Submitted:
+    action = await submit(client, checked)
     await follow(client, [action], waiter)
     if not action.succeeded:
         raise Problem(action.message)

@@ -1,8 +1,8 @@
 """`delete`: sends the DELETE, follows the gates, sends it again when they have passed, and sees it end."""
 
 import re
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from deletionguard.api import names
@@ -83,6 +83,28 @@ class DeleteRequest:
             self.waiter.report("refused", objection)
             await self.admit_once_passed()
 
+    async def admit_annotated(self, annotation: str) -> None:
+        """Annotates a claim with its UID for this deletion. The annotation must not count for a later one."""
+
+        async def annotate(value: str | None) -> None:
+            metadata = {"uid": self.uid, "annotations": {annotation: value}}  # The UID is a precondition.
+            await self.records.client.patch(
+                CLAIM, self.target.namespace, self.target.name, {"metadata": metadata}
+            )
+
+        await annotate(self.uid)
+        async with self.undoing_unless_begun(lambda: annotate(None)):
+            await self.admit()
+
+    @asynccontextmanager
+    async def undoing_unless_begun(self, undo: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
+        try:
+            yield
+        except BaseException:
+            if not await self.has_begun():
+                await undo()
+            raise
+
     async def admit_once_passed(self) -> None:
         resume = self.resume or self.target.command("delete")
         then = f"The request stays open, and nothing is deleted until you run {resume}"
@@ -114,27 +136,6 @@ class DeleteRequest:
         return record
 
 
-@asynccontextmanager
-async def annotated_for_deletion(
-    client: Client, claim: Target, uid: str, annotation: str
-) -> AsyncIterator[None]:
-    """Unless the claim is deleted meanwhile, the annotation is removed: it must not count for a later
-    deletion."""
-
-    async def annotate(value: str | None) -> None:
-        changes = {"metadata": {"uid": uid, "annotations": {annotation: value}}}  # The UID is a precondition.
-        await client.patch(CLAIM, claim.namespace, claim.name, changes)
-
-    await annotate(uid)
-    try:
-        yield
-    except BaseException:
-        live = await claim.get(client)
-        if live and objects.uid_of(live) == uid and not objects.is_terminating(live):
-            await annotate(None)
-        raise
-
-
 async def present(records: Records, target: Target) -> Obj:
     live = await target.get(records.client)
     if live is None:
@@ -146,13 +147,7 @@ async def present(records: Records, target: Target) -> Obj:
 
 
 async def delete(
-    records: Records,
-    target: Target,
-    propagation: str,
-    waiter: Waiter,
-    yes: bool,
-    *,
-    start_empty: bool = False,
+    records: Records, target: Target, propagation: str, waiter: Waiter, yes: bool, start_empty: bool
 ) -> Obj:
     live = await present(records, target)
     if start_empty and (target.resource != CLAIM or objects.is_terminating(live)):
@@ -170,19 +165,13 @@ async def delete(
                 )
         elif not objects.is_protected(live):
             confirm(f"No guard holds {target.located}, so nothing will be saved. Delete it?", yes)
-        async with (
-            annotated_for_deletion(records.client, target, deletion.uid, names.START_EMPTY)
-            if start_empty
-            else nullcontext()
-        ):
-            await deletion.admit()
+        await (deletion.admit_annotated(names.START_EMPTY) if start_empty else deletion.admit())
     return outcome(target, await deletion.finish())
 
 
 def outcome(target: Target, record: Record | None) -> Obj:
     return {
-        "object": str(target),
-        "namespace": target.namespace,
+        **target.summary(),
         "deleted": True,
         "saved": words.saved(record) if record else [],
         "record": record.name if record else None,

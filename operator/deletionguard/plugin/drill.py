@@ -9,6 +9,7 @@ from deletionguard.api.guard import GuardSpec
 from deletionguard.api.record import Ref
 from deletionguard.api.resources import CLAIM, JOB, Obj
 from deletionguard.cache.evaluator import EvaluationError, Evaluator
+from deletionguard.cache.times import utc_now
 from deletionguard.cache.watched import job_ending
 from deletionguard.deletions.gates.check import lean, run_check
 from deletionguard.deletions.gates.job_manifest import BadTemplate, build_job
@@ -86,7 +87,7 @@ async def _is_skipped(drill: Drill, gate: Gate, subject: Subject) -> bool:
 async def _check(drill: Drill, settings: CheckGate, subject: Subject) -> Verdict:
     own = drill.guard["metadata"].get("namespace")
     namespace = own or settings.namespace or subject.target.home or ""
-    verdict = await run_check(drill.client, settings, subject.obj, namespace, words.now(), confined=bool(own))
+    verdict = await run_check(drill.client, settings, subject.obj, namespace, utc_now(), confined=bool(own))
     return "Passed" if verdict.state == "Passed" else "Failed", verdict.message
 
 
@@ -96,13 +97,7 @@ async def _job(drill: Drill, settings: JobGate, subject: Subject, waiter: Waiter
         return "NotVerified", "a Job may have side effects, so it runs only with --run-jobs"
     if not (namespace := target.home or settings.namespace):
         return "Failed", "the target has no namespace, so the gate must name one for its Job"
-    ref = Ref(
-        api_version=target.resource.api_version,
-        kind=target.resource.kind,
-        namespace=target.namespace,
-        name=target.name,
-        uid=objects.uid_of(subject.obj),
-    )
+    ref = Ref.of(target.resource, target.namespace, target.name, objects.uid_of(subject.obj))
     async with cleaned_up(Scratch(drill.client, namespace)) as scratch:
         made = await scratch.create(JOB, build_job(settings, ref, namespace, "", {}))
         async for _ in waiter.until("its Job to end"):

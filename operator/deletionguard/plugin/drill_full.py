@@ -115,18 +115,18 @@ def scratch_gates(spec: GuardSpec) -> list[Gate]:
     """
     keep_for = duration.parse(spec.keep_for)
     retained = any(gate.retain_volume and gate.when is None for gate in spec.gates)
-    gates, parking_gate = [], next((gate.name for gate in spec.gates if gate.retain_volume), None)
+    gates, retaining_gate = [], next((gate.name for gate in spec.gates if gate.retain_volume), None)
     for gate in spec.gates:
         if gate.snapshot is None:
             continue
-        parked_for = duration.parse(gate.snapshot.keep_volume_for)
-        kept = KEEP_FOR if retained or parked_for >= keep_for else "0s"
+        retained_for = duration.parse(gate.snapshot.keep_volume_for)
+        kept = KEEP_FOR if retained or retained_for >= keep_for else "0s"
         settings = gate.snapshot.model_copy(update={"keep_volume_for": kept})
         gates.append(gate.model_copy(update={"snapshot": settings, "when": None}))
-        if parked_for:
-            parking_gate = parking_gate or gate.name
-    if parking_gate:
-        gates.append(Gate.model_validate({"name": parking_gate, "retainVolume": {}}))
+        if retained_for:
+            retaining_gate = retaining_gate or gate.name
+    if retaining_gate:
+        gates.append(Gate.model_validate({"name": retaining_gate, "retainVolume": {}}))
     return gates
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from deletionguard.api import names
 from deletionguard.api.action import ActionType, RestoreOptions
 from deletionguard.api.base import stamp
 from deletionguard.api.record import Record
@@ -12,7 +13,7 @@ from deletionguard.plugin.drill_steps import CannotVerify, MissingSource, StepWa
 from deletionguard.plugin.errors import Problem
 from deletionguard.plugin.objects import Target
 from deletionguard.plugin.records import Records
-from deletionguard.plugin.scratch import FULL_DRILL_PREFIX, REMOVAL_SECONDS, Scratch, attempt
+from deletionguard.plugin.scratch import REMOVAL_SECONDS, Scratch, attempt
 from deletionguard.plugin.terminal import note
 from deletionguard.plugin.waiting import Waiter
 
@@ -21,7 +22,7 @@ _ANSWER_SECONDS, _RETAINING_SECONDS = 60, 15
 
 
 class GuardedScratch(Scratch):
-    prefix = FULL_DRILL_PREFIX
+    prefix = names.FULL_DRILL_PREFIX
 
     def __init__(self, client: Client, namespace: str) -> None:
         super().__init__(client, namespace)
@@ -99,10 +100,12 @@ class GuardedScratch(Scratch):
     ) -> actions.Submitted:
         """The scratch guard owns the action, so that both go together."""
         uid = self.claim_uids[claim.name]
-        drafted = await actions.Drafter(self.client, kind, "A drill").draft(claim, uid=uid, restore=restore)
+        checked = await actions.ActionBuilder(self.client, kind, "A drill").build(
+            claim, uid=uid, restore=restore
+        )
         owner = {"apiVersion": GUARD.api_version, "kind": GUARD.kind, "name": self.guard.name}
-        drafted.manifest["metadata"]["ownerReferences"] = [{**owner, "uid": self._guard_uid}]
-        return await actions.submit(self.client, drafted)
+        checked.manifest["metadata"]["ownerReferences"] = [{**owner, "uid": self._guard_uid}]
+        return await actions.submit(self.client, checked)
 
     async def clean_up(self) -> None:
         if self._guard_uid:

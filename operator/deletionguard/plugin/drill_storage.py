@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from deletionguard.api import names
 from deletionguard.api.resources import CLAIM, SNAPSHOT_CLASS, STORAGE_CLASS, VOLUME, Obj
 from deletionguard.api.snapshot_trust import PROVED, proof_for, snapshot_trust
+from deletionguard.cache.times import utc_now
 from deletionguard.kube.client import ApiError, Client
-from deletionguard.plugin import drill_claims, drill_snapshot, words
+from deletionguard.plugin import drill_claims, drill_snapshot
 from deletionguard.plugin.drill_pods import PodTemplate
 from deletionguard.plugin.drill_steps import (
     STEP_SECONDS,
@@ -55,7 +56,7 @@ async def _erase(scratch: Scratch, claim: Target, waiter: Waiter) -> None:
     """Under policy Delete, a provisioner removes the PersistentVolume only once its driver has erased it."""
     name = (await scratch.read(claim))["spec"]["volumeName"]
     waiter.report(str(claim), f"erasing volume {name}")
-    await scratch.let_volume_go(name)
+    await scratch.reclaim_volume(name)
     await scratch.client.delete(CLAIM, claim.namespace, claim.name)
     async for _ in waiter.until(f"the driver to erase volume {name}"):
         volume = await scratch.client.get(VOLUME, None, name)
@@ -96,7 +97,7 @@ async def _record(client: Client, tried: Obj, storage_classes: Sequence[str], re
     subject = f"volumesnapshotclass/{name}"
     if result == "NotVerified":
         return DrillFinding("proof", subject, result, "no proof was recorded, and none was removed")
-    proof = proof_for(tried, storage_classes, words.now()) if result == "Passed" else None
+    proof = proof_for(tried, storage_classes, utc_now()) if result == "Passed" else None
     now = await client.patch(SNAPSHOT_CLASS, None, name, {"metadata": {"annotations": {PROVED: proof}}})
     trust = snapshot_trust(now)
     if proof and trust.trusted:

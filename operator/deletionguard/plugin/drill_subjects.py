@@ -12,7 +12,6 @@ from deletionguard.cache.watched import WatchedObject
 from deletionguard.kube.client import Client
 from deletionguard.plugin import objects
 from deletionguard.plugin.objects import Target
-from deletionguard.plugin.scratch import FULL_DRILL_PREFIX
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class Subject:
 
 
 async def _in_scope(client: Client, spec: GuardSpec, target: Target) -> bool:
-    if target.name.startswith((names.DRILL_PREFIX, FULL_DRILL_PREFIX)) or target.home == names.VAULT:
+    if target.name.startswith((names.DRILL_PREFIX, names.FULL_DRILL_PREFIX)) or target.home == names.VAULT:
         return False
     if spec.namespace_selector is None or target.home is None:
         return True

@@ -90,8 +90,7 @@ class Explanation:
 
     def dump(self) -> Obj:
         return {
-            "object": str(self.target),
-            "namespace": self.target.namespace,
+            **self.target.summary(),
             "state": self.state,
             "guards": objects.guards_on(self.live) if self.live else [],
             "operatorRunning": self.operator_running,

@@ -21,8 +21,10 @@ from deletionguard.api.record import (
 )
 from deletionguard.api.resources import CLAIM, Obj
 from deletionguard.cache import lifecycle
+from deletionguard.cache.times import utc_now
 from deletionguard.plugin import words
 from deletionguard.plugin.errors import Code, Problem
+from deletionguard.plugin.terminal import note, warn
 
 _FORMAT = 2
 _UNKNOWN_CLUSTER = "unknown"  # No namespace has this UID, so every cluster takes the save for another's.
@@ -53,7 +55,7 @@ class ExportFile(Model):
     records: dict[str, ExportedRecord] = {}  # noqa: RUF012  Pydantic copies it.
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _is_consistent(self) -> Self:
         copies: list[ExportedSnapshot | ExportedVolume] = [*self.snapshots, *self.volumes]
         for copy in copies:
             if self.format > 1 and copy.record not in self.records:
@@ -84,11 +86,18 @@ def export(records: Sequence[Record]) -> Obj:
         ).dump()
     return {
         "format": _FORMAT,
-        "exportedAt": stamp(words.now()),
+        "exportedAt": stamp(utc_now()),
         "snapshots": snapshots,
         "volumes": volumes,
         "records": described,
     }
+
+
+def advise(data: Obj, scope: str) -> None:
+    snapshots = words.count(len(data["snapshots"]), "snapshot")
+    note(f"Exported {snapshots} and {words.count(len(data['volumes']), 'volume')} {scope}.")
+    if any("manifest" not in volume for volume in data["volumes"]):
+        warn("its volumes cannot be imported: their manifests are exported only with rights in the vault")
 
 
 def read(data: bytes, source: str) -> ExportFile:
@@ -161,13 +170,7 @@ def _target_of(copy: ExportedVolume | ExportedSnapshot) -> Ref:
     if isinstance(copy, ExportedSnapshot) and not copy.final:
         uid = f"imported-{copy.record}"
         return Ref(api_version="v1", kind="Workload", namespace=copy.namespace, name=copy.record, uid=uid)
-    return Ref(
-        api_version=CLAIM.api_version,
-        kind=CLAIM.kind,
-        namespace=copy.claim_namespace,
-        name=copy.claim.name,
-        uid=copy.claim.uid,
-    )
+    return Ref.of(CLAIM, copy.claim_namespace, copy.claim.name, copy.claim.uid)
 
 
 def _guessed(target: Ref, at: datetime) -> ExportedRecord:

@@ -3,13 +3,26 @@
 from collections.abc import Sequence
 
 from deletionguard.api.base import stamp
+from deletionguard.api.change import GuardChange
 from deletionguard.api.record import Record
-from deletionguard.plugin import objects, words
+from deletionguard.plugin import objects, trail, words
 from deletionguard.plugin.records import happened_at
-from deletionguard.plugin.terminal import say, table
+from deletionguard.plugin.terminal import note, say, table
 
 
-def show(records: Sequence[Record], *, with_namespace: bool) -> None:
+def show(found: list[Record], changes: list[GuardChange], scope: str, *, of_one: bool, every: bool) -> None:
+    if found and of_one:
+        _show_steps(found)
+    elif found:
+        _show_table(found, with_namespace=every)
+    elif not changes:
+        note(f"No deletion {scope} is on record.")
+    if found and changes:
+        say()
+    trail.show(changes, found)
+
+
+def _show_table(records: Sequence[Record], *, with_namespace: bool) -> None:
     header = ["NAMESPACE", "WHEN", "OBJECT", "PHASE", "ASKED BY", "SAVED"]
     rows = [
         [
@@ -26,7 +39,7 @@ def show(records: Sequence[Record], *, with_namespace: bool) -> None:
     table(header[first:], [row[first:] for row in rows])
 
 
-def show_steps(records: Sequence[Record]) -> None:
+def _show_steps(records: Sequence[Record]) -> None:
     """The history of one name: each object that bore it, step by step."""
     for index, record in enumerate(records):
         target = record.spec.target

@@ -14,6 +14,7 @@ from deletionguard.api.record import Record, SavedSnapshot, SavedVolume
 from deletionguard.api.resources import SNAPSHOT_CLASS, SNAPSHOT_CONTENT, VOLUME, Obj, Resource
 from deletionguard.cache.disks import Disk, disks_of
 from deletionguard.cache.objects import ApiObject, PersistentVolume
+from deletionguard.cache.times import utc_now
 from deletionguard.kube.client import ApiError, Client
 from deletionguard.plugin import words
 from deletionguard.plugin.errors import Code, Problem
@@ -56,7 +57,7 @@ class ImportStep:
             message = self.to_create.why
         else:
             message = f"as {self.resource.kind} {self.to_create['metadata']['name']}"
-            if self.copy.expires_at and self.copy.expires_at <= words.now():
+            if self.copy.expires_at and self.copy.expires_at <= utc_now():
                 message += "; it has expired, so the exporting cluster may have erased it"
         return {
             "claim": self.claim,
@@ -127,8 +128,8 @@ class ImportPlanner:
         name = volumes.other_name(record, saved, same_name) if same_name else saved.name
         # What the exporting cluster was doing with it means nothing here.
         settled = {"state": "Parked", "returned_to": None, "guarded_until": None, "kept_because": None}
-        parked = saved.model_copy(update={"name": name, **settled})
-        return volumes.retained_manifest(record, parked, custody.old_claim_ref(record, saved))
+        retained = saved.model_copy(update={"name": name, **settled})
+        return volumes.retained_manifest(record, retained, custody.old_claim_ref(record, saved))
 
     def _content(self, record: Record, saved: SavedSnapshot) -> Obj | NotCreated:
         if saved.state != "Ready" or not saved.handle:

@@ -8,10 +8,11 @@ from collections.abc import Callable
 import orjson
 
 from deletionguard.api import names
-from deletionguard.api.resources import SECRET, Obj, group_of
+from deletionguard.api.resources import CLAIM, SECRET, Obj, group_of
 from deletionguard.plugin.errors import Code, Problem
 from deletionguard.plugin.objects import Target
 from deletionguard.plugin.records import Records
+from deletionguard.plugin.terminal import warn
 
 _STALE_ANNOTATIONS = (
     "kubectl.kubernetes.io/last-applied-configuration",
@@ -99,3 +100,8 @@ async def saved_manifest(records: Records, target: Target, uid: str | None) -> O
         packed += base64.b64decode(secret["data"]["manifest"])
     manifest: Obj = orjson.loads(gzip.decompress(packed))
     return manifest
+
+
+def advise(target: Target) -> None:
+    if target.resource == CLAIM:
+        warn(f"applying this gives an empty claim. For the data: {target.command('restore')}")

@@ -20,6 +20,7 @@ from deletionguard.api.resources import (
     Resource,
 )
 from deletionguard.cache.messages import SHORT_NAMES, command_line, spell
+from deletionguard.cache.stored_spec import GuardKey
 from deletionguard.kube import discovery
 from deletionguard.kube.client import ApiError, Client
 from deletionguard.plugin.errors import Code, Problem
@@ -56,16 +57,23 @@ class Target:
         return f"{self} in {self.namespace}" if self.namespace else str(self)
 
     def names(self, ref: Ref) -> bool:
-        kind = (self.resource.group, self.resource.kind)
-        return (ref.group_kind, ref.namespace, ref.name) == (kind, self.namespace, self.name)
+        return (ref.group_kind, ref.namespace, ref.name) == (
+            self.resource.group_kind,
+            self.namespace,
+            self.name,
+        )
 
     def command(self, verb: str, *more: str) -> str:
         return command_line(verb, str(self), self.namespace, *more)
 
     async def get(self, client: Client) -> Obj | None:
         # A claim's spec says where its data is. Of anything else, a Secret say, metadata is enough.
-        whole = self.resource in (CLAIM, VOLUME, NAMESPACE, CRD)
-        return await client.get(self.resource, self.namespace, self.name, metadata_only=not whole)
+        needs_spec = self.resource in (CLAIM, VOLUME, NAMESPACE, CRD)
+        return await client.get(self.resource, self.namespace, self.name, metadata_only=not needs_spec)
+
+    def summary(self) -> Obj:
+        """Names it in a command's JSON."""
+        return {"object": str(self), "namespace": self.namespace}
 
     def __str__(self) -> str:
         return spell(self.resource.api_version, self.resource.kind, self.name)
@@ -140,15 +148,14 @@ def is_protected(obj: Obj) -> bool:
     return any(map(names.is_ours, finalizers(obj)))
 
 
+def guard_keys(obj: Obj) -> list[GuardKey]:
+    namespace = obj["metadata"].get("namespace", "")
+    return [key for name in finalizers(obj) if (key := GuardKey.of_finalizer(name, namespace))]
+
+
 def guards_on(obj: Obj) -> list[str]:
     """`name` or `cluster/name`, as in records."""
-    prefixes = {names.GUARD_FINALIZER: "", names.CLUSTER_GUARD_FINALIZER: "cluster/"}
-    return [
-        scope + finalizer.removeprefix(prefix)
-        for finalizer in finalizers(obj)
-        for prefix, scope in prefixes.items()
-        if finalizer.startswith(prefix)
-    ]
+    return [key.label for key in guard_keys(obj)]
 
 
 def claims_of(pod: Obj) -> list[str]:

@@ -36,16 +36,12 @@ async def purge(
         raise Problem(f"{messages.some(saving)} is still being saved: purge when it has gone", Code.WAITING)
     holding = [each for each in reached if _holds_anything(each)]
     if not holding:
-        message = "nothing of it is saved any more"
-        return {
-            "object": str(target),
-            "namespace": target.namespace,
-            "phase": "Succeeded",
-            "message": message,
-        }
-    drafted = await actions.Drafter(records.client, "Purge", reason).draft(target, uid=uid, records=holding)
+        return {**target.summary(), "phase": "Succeeded", "message": "nothing of it is saved any more"}
+    checked = await actions.ActionBuilder(records.client, "Purge", reason).build(
+        target, uid=uid, records=holding
+    )
     note("This erases:")
     for record in holding:
         note(f"  {_describe(record)}")
     confirm("It cannot be undone. Erase?", yes)
-    return (await actions.carry_out(records.client, drafted, waiter)).summary()
+    return (await actions.carry_out(records.client, checked, waiter)).summary()

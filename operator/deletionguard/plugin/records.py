@@ -5,16 +5,11 @@ from datetime import datetime
 
 from deletionguard.api import names
 from deletionguard.api.record import Record
-from deletionguard.api.resources import NAMESPACE, RECORD
+from deletionguard.api.resources import RECORD
 from deletionguard.kube.client import ApiError, Client
 from deletionguard.plugin import objects
 from deletionguard.plugin.errors import Code, Problem
 from deletionguard.plugin.objects import Target
-
-
-def home_of(record: Record) -> str | None:
-    target = record.spec.target
-    return target.name if target.group_kind == ("", NAMESPACE.kind) else target.namespace
 
 
 def happened_at(record: Record) -> datetime:
@@ -33,7 +28,8 @@ class Records:
             self._vault_allowed = await self.client.can("list", RECORD, names.VAULT)
         return self._vault_allowed
 
-    async def _list(self, namespace: str | None) -> list[Record]:
+    async def stored_in(self, namespace: str) -> list[Record]:
+        """Lists a namespace's copies, or in the vault the records themselves."""
         try:
             items = await self.client.list(RECORD, namespace)
         except ApiError as error:
@@ -43,10 +39,7 @@ class Records:
         return sorted(map(Record.parse, items), key=happened_at)
 
     async def everywhere(self) -> list[Record]:
-        return await self._list(names.VAULT)
-
-    async def copies(self, namespace: str) -> list[Record]:
-        return await self._list(namespace)
+        return await self.stored_in(names.VAULT)
 
     async def ever_in(self, namespace: str | None) -> list[Record]:
         """With vault rights, also the records of earlier namespaces of that name."""
@@ -56,10 +49,10 @@ class Records:
         """As `ever_in`, with one listing of the vault."""
         found: dict[str | None, list[Record]] = {namespace: [] for namespace in namespaces}
         if all(found) and not await self.vault_allowed():
-            return {namespace: await self.copies(str(namespace)) for namespace in found}
+            return {namespace: await self.stored_in(str(namespace)) for namespace in found}
         for record in await self.everywhere():
-            if home_of(record) in found:
-                found[home_of(record)].append(record)
+            if (home := record.spec.target.home or None) in found:
+                found[home].append(record)
         return found
 
     async def ever_of(self, target: Target) -> list[Record]:
@@ -80,7 +73,7 @@ class Records:
         kind, name = objects.split(words)
         resource = await objects.served_kind(self.client, kind)
         if resource is None:
-            known = await (self.everywhere() if await self.vault_allowed() else self.copies(namespace))
+            known = await (self.everywhere() if await self.vault_allowed() else self.stored_in(namespace))
             refs = [ref for record in reversed(known) for ref in (record.spec.target, *record.spec.workloads)]
             resource = objects.recorded_kind(kind, sorted(refs, key=lambda ref: ref.name != name))
         if resource is None:

@@ -8,8 +8,21 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from pydantic import Field
+
 from deletionguard.api import names
-from deletionguard.api.resources import CLAIM, CRD, NAMESPACE, VOLUME, Obj, Resource
+from deletionguard.api.base import Model
+from deletionguard.api.resources import (
+    CLAIM,
+    CRD,
+    DEPLOYERS,
+    NAMESPACE,
+    VALIDATING_WEBHOOKS,
+    VOLUME,
+    Obj,
+    Resource,
+)
+from deletionguard.cache.objects import RECLAIM_POLICY, PersistentVolume
 from deletionguard.kube import discovery
 from deletionguard.kube.client import ApiError, Client
 from deletionguard.plugin import objects
@@ -35,12 +48,11 @@ class Search:
     unread: dict[str, str] = field(default_factory=dict)  # Kinds that could not be listed, and why.
 
 
-@dataclass
-class ReleaseReport:
-    released: list[str] = field(default_factory=list)
-    failed: dict[str, str] = field(default_factory=dict)
-    unread: dict[str, str] = field(default_factory=dict)
-    kept_volumes: list[str] = field(default_factory=list)
+class ReleaseReport(Model):
+    released: list[str] = Field(default_factory=list)
+    failed: dict[str, str] = Field(default_factory=dict)
+    unread: dict[str, str] = Field(default_factory=dict)
+    kept_volumes: list[str] = Field(default_factory=list)
 
 
 def _has_reason(obj: Obj) -> bool:
@@ -84,18 +96,16 @@ async def volume_of(client: Client, claim: Obj) -> Obj | None:
     """The claim's volume, if we may read it and it has not been moved to another claim."""
     name = claim["spec"].get("volumeName")
     volume = await objects.if_allowed(client.get(VOLUME, None, name)) if name else None
-    return (
-        volume if volume and volume["spec"].get("claimRef", {}).get("uid") == objects.uid_of(claim) else None
-    )
+    return volume if volume and PersistentVolume(volume).claim_uid == objects.uid_of(claim) else None
 
 
 async def _keep_volume(client: Client, target: Target, claim: Obj) -> str | None:
     """Returns the volume's name if its policy had to be changed."""
     if await client.can("patch", VOLUME):
         volume = await volume_of(client, claim)
-        if volume is None or volume["spec"]["persistentVolumeReclaimPolicy"] == "Retain":
+        if volume is None or volume["spec"][RECLAIM_POLICY] == "Retain":
             return None
-        await client.change(VOLUME, volume, {"spec": {"persistentVolumeReclaimPolicy": "Retain"}})
+        await client.change(VOLUME, volume, {"spec": {RECLAIM_POLICY: "Retain"}})
         return str(volume["metadata"]["name"])
     record = await Records(client).get(target, objects.uid_of(claim))
     moving = record and record.status.volume and record.status.volume.state == "Moving"
@@ -157,3 +167,19 @@ async def release(client: Client, found: Search, reason: str) -> ReleaseReport:
             *(one(held) for held in found.held if _ORDER.get(held.target.resource, 1) == rank)
         )
     return outcome
+
+
+async def release_app(client: Client, app: Target, reason: str) -> None:
+    """Releases a GitOps application, which our webhook holds by name. A running operator still judges it."""
+    changes = {"metadata": {"annotations": {names.RELEASED: reason}}}
+    await client.patch(app.resource, app.namespace, app.name, changes, metadata_only=True)
+
+
+async def release_all_apps(client: Client) -> None:
+    """Drops the lists of names. The operator writes them again when it runs."""
+    configuration = await objects.if_allowed(client.get(VALIDATING_WEBHOOKS, None, names.OPERATOR))
+    hooks = (configuration or {}).get("webhooks") or []
+    lists_of_names = tuple(f"delete-{kind.plural}-" for kind in DEPLOYERS.values())
+    kept = [hook for hook in hooks if not hook["name"].startswith(lists_of_names)]
+    if configuration and kept != hooks:
+        await objects.if_allowed(client.change(VALIDATING_WEBHOOKS, configuration, {"webhooks": kept}))

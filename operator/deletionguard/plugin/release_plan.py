@@ -1,9 +1,19 @@
 """What a `release` takes in, and what the user is told before and after it."""
 
-from deletionguard.api.resources import ACTION, CLAIM, CRD, DEPLOYERS, NAMESPACE, VOLUME, Obj, Resource
+from deletionguard.api.resources import (
+    ACTION,
+    CLAIM,
+    CRD,
+    DEPLOYERS,
+    NAMESPACE,
+    VOLUME,
+    Obj,
+    Resource,
+    defined_by,
+)
 from deletionguard.cache import messages
 from deletionguard.kube.client import Client
-from deletionguard.plugin import objects, release, release_deployers, words
+from deletionguard.plugin import objects, release, words
 from deletionguard.plugin.delete import present
 from deletionguard.plugin.errors import Code, Problem
 from deletionguard.plugin.objects import Target
@@ -13,14 +23,6 @@ from deletionguard.plugin.status import operator_running
 from deletionguard.plugin.terminal import confirm, note, say, warn
 
 _LINES = 30
-
-
-def _instances(crd: Obj) -> list[Resource]:
-    spec = crd["spec"]
-    kind, plural = spec["names"]["kind"], spec["names"]["plural"]
-    namespaced = spec["scope"] == "Namespaced"
-    served = [version["name"] for version in spec["versions"] if version["served"]]
-    return [Resource(f"{spec['group']}/{version}", kind, plural, namespaced) for version in served[:1]]
 
 
 async def _add_marked(client: Client, found: Search, resource: Resource, obj: Obj | None) -> None:
@@ -45,8 +47,8 @@ async def _for_object(records: Records, target: Target) -> Search:
     found = Search()
     if target.resource == NAMESPACE:
         found = await release.search(client, target.name)
-    elif target.resource == CRD:
-        found = await release.search(client, None, _instances(live))
+    elif target.resource == CRD and (kind := defined_by(live)):
+        found = await release.search(client, None, [kind])
     if release.needs_release(live):
         found.held.append(Held(target, live))
     await _add_volumes(client, found)
@@ -125,7 +127,7 @@ async def release_object(records: Records, target: Target, reason: str, yes: boo
         f"The objects of {target.located} stay guarded. Deleting it may leave it Terminating, with some gone."
     )
     confirm("Let it be deleted while the operator is down?", yes)
-    await release_deployers.release_one(records.client, target, reason)
+    await release.release_app(records.client, target, reason)
     outcome = await release.release(records.client, found, reason)
     if not found.held:
         outcome.released.append(target.located)
@@ -137,17 +139,8 @@ async def release_all(records: Records, namespace: str | None, reason: str, yes:
     scope = f" of namespace {namespace}" if namespace else " in the WHOLE CLUSTER"
     outcome = await _go(records, await _for_all(records.client, namespace), scope, reason, yes)
     if namespace is None:
-        await release_deployers.release_all(records.client)
+        await release.release_all_apps(records.client)
     return outcome
-
-
-def summary(outcome: ReleaseReport) -> Obj:
-    return {
-        "released": outcome.released,
-        "failed": outcome.failed,
-        "unread": outcome.unread,
-        "keptVolumes": outcome.kept_volumes,
-    }
 
 
 def show(outcome: ReleaseReport) -> None:

@@ -1,11 +1,14 @@
-"""`approve`, `cancel`, `retry` and `override`: one action each, on the object that has the name now."""
+"""`approve`, `cancel`, `retry`, `override` and `resume`: one action each, on what has the name now."""
 
-from deletionguard.api.action import ActionType
+from collections.abc import Sequence
+
+from deletionguard.api.action import ActionType, ResumeOptions
 from deletionguard.api.record import Record
-from deletionguard.api.resources import CLAIM, Obj
+from deletionguard.api.resources import CLAIM, CLUSTER_GUARD, Obj
 from deletionguard.cache.gitops import trackers_of
+from deletionguard.cache.times import utc_now
 from deletionguard.deletions import prunes
-from deletionguard.kube.client import ApiError
+from deletionguard.kube.client import ApiError, Client
 from deletionguard.plugin import actions, delete, objects, words
 from deletionguard.plugin.actions import Submitted
 from deletionguard.plugin.errors import Code, Problem
@@ -43,12 +46,13 @@ async def _being_restored(records: Records, target: Target) -> Save | None:
     return None
 
 
-async def _carry_out(
+async def act(
     records: Records, kind: ActionType, target: Target, reason: str | None, waiter: Waiter, yes: bool
 ) -> tuple[Submitted, str, Record | None]:
+    """Returns the finished action, the UID that it reached, and that object's record as it was before."""
     restoring = await _being_restored(records, target) if kind == "Cancel" else None
     uid, record = (restoring.uid, restoring.record) if restoring else await _subject(records, target)
-    drafted = await actions.Drafter(records.client, kind, reason).draft(
+    checked = await actions.ActionBuilder(records.client, kind, reason).build(
         target, uid=uid, records=[restoring.record] if restoring else []
     )
     if record and record.is_open:
@@ -59,7 +63,7 @@ async def _carry_out(
         )
     if kind == "Override" and record and record.status.phase == "Saving":
         confirm(f"{target} is Terminating, and will go without waiting for a snapshot. Override?", yes)
-    return await actions.carry_out(records.client, drafted, waiter), uid, record
+    return await actions.carry_out(records.client, checked, waiter), uid, record
 
 
 def _repeated(record: Record) -> str:
@@ -67,24 +71,17 @@ def _repeated(record: Record) -> str:
     return f", and again {words.ago(last.at)}" if last.at > record.spec.request.at else ""
 
 
-async def act(
-    records: Records, kind: ActionType, target: Target, reason: str | None, waiter: Waiter, yes: bool
-) -> Submitted:
-    action, _, _ = await _carry_out(records, kind, target, reason, waiter, yes)
-    return action
-
-
 async def approve_and_delete(records: Records, target: Target, reason: str | None, waiter: Waiter) -> Obj:
     """Finishes the deletion with the propagation policy that its requester chose."""
     live = await objects.if_allowed(delete.present(records, target))
     if live is None:
         raise Problem(f"you may not read {target}, so approve without --delete", Code.FORBIDDEN)
-    action, uid, record = await _carry_out(records, "Approve", target, reason, waiter, False)
+    action, uid, record = await act(records, "Approve", target, reason, waiter, False)
     note(f"{target}: {action.message}")
     propagation = (record.spec.request.propagation if record else None) or "Background"
     deletion = delete.DeleteRequest(records, target, uid, waiter, propagation)
     is_tracked = bool(trackers_of(target.resource, live["metadata"]))
-    if record and prunes.may_be_reverted(record, is_tracked=is_tracked, now=words.now()):
+    if record and prunes.may_be_reverted(record, is_tracked=is_tracked, now=utc_now()):
         await _leave_to_its_requester(deletion, record)
     else:
         await deletion.admit_once_passed()
@@ -107,3 +104,30 @@ async def _leave_to_its_requester(deletion: delete.DeleteRequest, record: Record
         f"To delete it yourself: {target.command('delete')}",
         Code.WAITING,
     )
+
+
+async def resume(
+    client: Client,
+    named: Sequence[str],
+    namespace: str,
+    pause: str | None,
+    reason: str | None,
+    waiter: Waiter,
+) -> Submitted:
+    guard = await _find_guard(client, named, namespace)
+    options = ResumeOptions(duration=pause) if pause else None
+    checked = await actions.ActionBuilder(client, "Resume", reason).build(guard, uid=None, resume=options)
+    return await actions.carry_out(client, checked, waiter)
+
+
+async def _find_guard(client: Client, named: Sequence[str], namespace: str) -> Target:
+    """A bare name means a cluster guard if there is only that.
+
+    A guard that has gone may still have a brake.
+    """
+    guard = await objects.named_guard(client, named, namespace)
+    found = await objects.if_allowed(guard.get(client))
+    if found or list(named) != [guard.name]:
+        return guard
+    cluster_guard = Target(CLUSTER_GUARD, None, guard.name)
+    return cluster_guard if await objects.if_allowed(cluster_guard.get(client)) else guard

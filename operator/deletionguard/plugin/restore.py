@@ -10,7 +10,7 @@ from typing import NamedTuple
 from deletionguard.api.resources import NAMESPACE
 from deletionguard.kube.client import Client
 from deletionguard.plugin import actions, restore_plan, saves, set_aside
-from deletionguard.plugin.actions import Draft, Submitted
+from deletionguard.plugin.actions import CheckedAction, Submitted
 from deletionguard.plugin.records import Records
 from deletionguard.plugin.restore_plan import RestorePlan, RestoreRequest, RestoreStep
 from deletionguard.plugin.terminal import confirm
@@ -20,16 +20,16 @@ from deletionguard.plugin.waiting import Waiter
 class _Order(NamedTuple):
     request: RestoreRequest
     step: RestoreStep
-    draft: Draft
+    action: CheckedAction
 
 
 async def check(client: Client, plans: Sequence[RestorePlan]) -> list[_Order]:
     """Shows the plans, and finds out whether we may carry them out."""
     orders = []
     for plan in plans:
-        drafter = actions.Drafter(client, "Restore", plan.request.reason)
+        builder = actions.ActionBuilder(client, "Restore", plan.request.reason)
         orders += [
-            _Order(plan.request, step, await _draft(drafter, plan.request, step)) for step in plan.steps
+            _Order(plan.request, step, await _build(builder, plan.request, step)) for step in plan.steps
         ]
         restore_plan.show(plan)
         claims, pods = any(step.newer for step in plan.steps), any(step.pods for step in plan.steps)
@@ -67,9 +67,9 @@ def _needs_consent(plan: RestorePlan) -> bool:
     return is_unbounded or plan.new_namespace or any(step.newer or step.pods for step in plan.steps)
 
 
-async def _draft(drafter: actions.Drafter, request: RestoreRequest, step: RestoreStep) -> Draft:
+async def _build(builder: actions.ActionBuilder, request: RestoreRequest, step: RestoreStep) -> CheckedAction:
     save = step.save
-    return await drafter.draft(
+    return await builder.build(
         saves.target_of(save), uid=save.uid, records=[save.record], restore=request.options()
     )
 
@@ -78,11 +78,11 @@ async def _submit(records: Records, orders: Sequence[_Order], waiter: Waiter) ->
     client = records.client
     unfinished = {
         where: await actions.unfinished_in(client, where)
-        for where in {order.draft.namespace for order in orders}
+        for where in {order.action.namespace for order in orders}
     }
     submitted = []
     for order in orders:
         if order.step.newer:
             await set_aside.delete_once_safe(records, order.step.newer, waiter)
-        submitted.append(await actions.submit(client, order.draft, unfinished[order.draft.namespace]))
+        submitted.append(await actions.submit(client, order.action, unfinished[order.action.namespace]))
     return submitted

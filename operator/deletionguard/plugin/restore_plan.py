@@ -70,8 +70,7 @@ class RestorePlan:
     def summary(self) -> list[Obj]:
         return [
             {
-                "object": str(saves.target_of(step.save)),
-                "namespace": step.save.namespace,
+                **saves.target_of(step.save).summary(),
                 "uid": step.save.uid,
                 "deletedAt": stamp(step.save.at),
                 "into": {"namespace": self.request.destination, "name": self.request.name or step.save.name},

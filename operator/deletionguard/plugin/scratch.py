@@ -18,6 +18,7 @@ from deletionguard.api.resources import (
     Obj,
     Resource,
 )
+from deletionguard.cache.objects import RECLAIM_POLICY, PersistentVolume
 from deletionguard.kube.client import ApiError, Client
 from deletionguard.plugin import objects
 from deletionguard.plugin.drill_steps import CannotVerify, events_of
@@ -28,14 +29,11 @@ from deletionguard.plugin.waiting import Waiter
 
 # The operator guards nothing with this label and names.DRILL_PREFIX, whatever a guard selects.
 LABELS = {names.ROLE_LABEL: "drill"}
-# Of the objects of `drill --full`, whose claims a scratch guard must be able to hold.
-FULL_DRILL_PREFIX = "deletionguard-fulldrill-"
 REMOVAL_SECONDS = 60
 _PROVISIONING_SECONDS = 30
 _PROVISIONER = "volume.kubernetes.io/storage-provisioner"
 _BEING_RESTORED = "provisioner.storage.kubernetes.io/volumesnapshot-as-source-protection"
 _OWN_NAME = re.compile(r"\bpvc?\.?(metadata\.)?name\b", re.IGNORECASE)  # ${pv.metadata.name}, .PVC.name
-_POLICY = "persistentVolumeReclaimPolicy"
 
 
 class Scratch:
@@ -113,18 +111,15 @@ class Scratch:
             "Deleting that claim could erase the volume, so it is left for an admin"
         )
 
-    async def let_volume_go(self, name: str) -> None:
+    async def reclaim_volume(self, name: str) -> None:
         """A class with policy Retain would keep a scratch volume for ever."""
-        volume = await objects.if_allowed(self.client.get(VOLUME, None, name))
-        if volume is None or volume["spec"][_POLICY] != "Retain":
-            return
-        owner = volume["spec"].get("claimRef", {}).get("uid")
-        if owner in self.claim_uids.values() and names.RECORD_LABEL not in volume["metadata"].get(
-            "labels", {}
-        ):
-            await self._set_policy(VOLUME, name, _POLICY)
+        found = await objects.if_allowed(self.client.get(VOLUME, None, name))
+        volume = PersistentVolume(found or {})
+        is_ours = volume.claim_uid in self.claim_uids.values() and volume.record_name is None
+        if is_ours and volume.reclaim_policy == "Retain":
+            await self._set_policy(VOLUME, name, RECLAIM_POLICY)
 
-    async def _let_content_go(self, snapshot: Obj) -> None:
+    async def _reclaim_content(self, snapshot: Obj) -> None:
         """A class with policy Retain would keep a copy of the user's data for ever."""
         name = snapshot.get("status", {}).get("boundVolumeSnapshotContentName")
         content = await objects.if_allowed(self.client.get(SNAPSHOT_CONTENT, None, name)) if name else None
@@ -172,7 +167,7 @@ class Scratch:
         if target.resource == CLAIM:
             self.check_volume(target, obj)
         elif target.resource == SNAPSHOT:
-            await self._let_content_go(obj)
+            await self._reclaim_content(obj)
         propagation = "Foreground" if target.resource == JOB else "Background"
         await self.client.delete(target.resource, target.namespace, target.name, propagation=propagation)
         async for _ in Waiter(REMOVAL_SECONDS).until(f"{target} to go"):
@@ -188,7 +183,7 @@ class Scratch:
     async def clean_up(self) -> None:
         await self.remove_each(self.targets)
         for name in sorted(self._volumes):
-            await attempt(self.let_volume_go(name), f"the drill's volume {name} may be left")
+            await attempt(self.reclaim_volume(name), f"the drill's volume {name} may be left")
 
 
 async def attempt(step: Awaitable[None], consequence: str) -> None:

@@ -4,15 +4,14 @@ No workload is scaled or edited, so an interruption leaves nothing to put back. 
 instead: while a claim is Terminating, no new pod can start on it.
 """
 
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import Iterable
 
 from deletionguard.api import duration, names
 from deletionguard.api.guard import GuardSpec
-from deletionguard.api.resources import CLAIM, CLUSTER_GUARD, GUARD, POD, Obj
+from deletionguard.api.resources import CLAIM, GUARD, POD, Obj
 from deletionguard.kube.client import Client
 from deletionguard.plugin import objects
-from deletionguard.plugin.delete import DeleteRequest, annotated_for_deletion
+from deletionguard.plugin.delete import DeleteRequest
 from deletionguard.plugin.errors import Code, Problem
 from deletionguard.plugin.objects import Target
 from deletionguard.plugin.records import Records
@@ -25,10 +24,8 @@ def temporary_guard_name(claim: str) -> str:
 
 
 async def _is_sure_to_be_saved(client: Client, claim: Obj) -> bool:
-    for guard in objects.guards_on(claim):
-        scope, _, name = guard.rpartition("/")
-        resource = CLUSTER_GUARD if scope else GUARD
-        if found := await objects.if_allowed(client.get(resource, claim["metadata"]["namespace"], name)):
+    for key in objects.guard_keys(claim):
+        if found := await objects.if_allowed(client.get(key.resource, key.namespace, key.name)):
             spec = GuardSpec.model_validate(found["spec"])
             preserves = any(gate.settings.preserving and gate.when is None for gate in spec.gates)
             if spec.holds and preserves and duration.parse(spec.keep_for):
@@ -57,25 +54,14 @@ async def remove_temporary_guard(client: Client, target: Target) -> None:
         await client.delete(GUARD, target.namespace, name)
 
 
-@asynccontextmanager
-async def _undone_unless_deleted(client: Client, target: Target, uid: str) -> AsyncIterator[None]:
-    try:
-        yield
-    except BaseException:
-        live = await target.get(client)
-        if live and objects.uid_of(live) == uid and not objects.is_terminating(live):
-            await remove_temporary_guard(client, target)
-        raise
-
-
 async def delete_once_safe(records: Records, claim: Obj, waiter: Waiter) -> None:
     """Deletes a newer claim of the wanted name, once a guard is sure to save it."""
     client, target, uid = records.client, Target.of(CLAIM, claim), objects.uid_of(claim)
-    async with _undone_unless_deleted(client, target, uid):
+    deletion = DeleteRequest(records, target, uid, waiter, resume="this restore again")
+    async with deletion.undoing_unless_begun(lambda: remove_temporary_guard(client, target)):
         if not await _is_sure_to_be_saved(client, claim):
             await _guard_for_now(client, target, waiter)
-        async with annotated_for_deletion(client, target, uid, names.SET_ASIDE):
-            await DeleteRequest(records, target, uid, waiter, resume="this restore again").admit()
+        await deletion.admit_annotated(names.SET_ASIDE)
     waiter.report(str(target), "the newer claim is being saved and deleted")
 
 

@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from deletionguard.api import names
 from deletionguard.api.base import Selection
+from deletionguard.api.guard import GuardSpec
 from deletionguard.api.names import OPERATOR
 from deletionguard.api.record import Record
 from deletionguard.api.resources import (
+    ACTION,
     CLAIM,
     CLUSTER_GUARD,
     DEPLOYMENT,
@@ -20,9 +23,14 @@ from deletionguard.api.resources import (
     Obj,
     Resource,
 )
+from deletionguard.cache import messages
 from deletionguard.cache.messages import command_line
+from deletionguard.cache.stored_spec import GuardKey
+from deletionguard.cache.times import utc_now
 from deletionguard.kube.client import ApiError, Client
-from deletionguard.plugin import approvals, objects, words
+from deletionguard.kube.informer import key_of
+from deletionguard.plugin import objects, words
+from deletionguard.plugin.actions import whoami
 from deletionguard.plugin.objects import Target
 from deletionguard.plugin.records import Records
 from deletionguard.plugin.terminal import say, table, warn
@@ -42,7 +50,7 @@ async def operator_running(client: Client) -> bool | None:
         return None
     return any(
         datetime.fromisoformat(spec["renewTime"]) + timedelta(seconds=spec.get("leaseDurationSeconds", 0))
-        > words.now() - _CLOCK_SKEW
+        > utc_now() - _CLOCK_SKEW
         for spec in (lease["spec"] for lease in leases)
         if spec.get("holderIdentity") and spec.get("renewTime")
     )
@@ -56,7 +64,7 @@ def _guard_summary(guard: Obj) -> Obj:
     if conditions.get("Ready", {}).get("reason") == "Exempt":
         problems.append(conditions["Ready"]["message"])
     return {
-        "name": meta["name"] if meta.get("namespace") else f"cluster/{meta['name']}",
+        "name": GuardKey(*key_of(guard)).label,
         "namespace": meta.get("namespace"),
         "mode": guard["spec"].get("mode", "Enforce"),
         "protected": status.get("protected", 0),
@@ -91,8 +99,7 @@ async def _guarded(client: Client, resource: Resource, namespace: str | None) ->
     found = await objects.if_allowed(client.list(resource, namespace, metadata_only=True))
     return [
         {
-            "object": str(Target.of(resource, obj)),
-            "namespace": obj["metadata"].get("namespace"),
+            **Target.of(resource, obj).summary(),
             "guards": objects.guards_on(obj),
             "terminating": objects.is_terminating(obj),
         }
@@ -111,7 +118,7 @@ class _Reading(NamedTuple):
 async def _read(records: Records, namespace: str | None) -> _Reading:
     if namespace is None and not await records.vault_allowed():
         return await _read_where_allowed(records)
-    known = await (records.copies(namespace) if namespace else records.everywhere())
+    known = await (records.stored_in(namespace) if namespace else records.everywhere())
     if namespace and not known:  # The copies go with their namespace.
         known = await records.ever_in(namespace)
     return _Reading(known, await records.client.list(GUARD, namespace), [namespace])
@@ -139,6 +146,37 @@ async def _read_where_allowed(records: Records) -> _Reading:
     )
 
 
+async def _waiting_for_me(client: Client, records: list[Record], guards: list[Obj]) -> list[Record]:
+    """Lists what we could approve. A gate of a guard that we cannot read is taken to count us."""
+    waiting = [record for record in records if record.is_open and messages.awaits_approval(record)]
+    if not waiting:
+        return []
+    me = await whoami(client)
+    homes = {record.spec.target.home for record in waiting}
+    allowed = {home for home in homes if await client.can("approve", ACTION, home or names.VAULT)}
+    specs = {GuardKey(*key_of(guard)): GuardSpec(**guard["spec"]) for guard in guards}
+
+    def counts_me(record: Record) -> bool:
+        for result in messages.blockers(record):
+            spec = specs.get(GuardKey.of_label(result.guard, record.spec.target.namespace))
+            gates = (gate for gate in spec.gates if gate.name == result.name) if spec else None
+            if result.type == "approval" and (
+                gates is None or any(gate.settings.counts_approval_of(me) for gate in gates)
+            ):
+                return True
+        return False
+
+    def has_had_my_say(record: Record) -> bool:
+        people = (record.spec.request.by, *(vote.by for vote in record.status.approvals))
+        return any(person.username == me.username for person in people)
+
+    return [
+        record
+        for record in waiting
+        if record.spec.target.home in allowed and counts_me(record) and not has_had_my_say(record)
+    ]
+
+
 async def overview(records: Records, namespace: str | None) -> Obj:
     """No namespace means all that we may read."""
     client = records.client
@@ -150,7 +188,7 @@ async def overview(records: Records, namespace: str | None) -> Obj:
     for place in reading.namespaces:
         for objects_of_kind in await asyncio.gather(*(_guarded(client, kind, place) for kind in kinds)):
             guarded += objects_of_kind
-    mine = {record.name for record in await approvals.waiting_for_me(client, known, guards)}
+    mine = {record.name for record in await _waiting_for_me(client, known, guards)}
     warned = Counter(record.status.enforce_would for record in known if record.status.phase == "Warned")
     return {
         "namespace": namespace,
@@ -198,10 +236,8 @@ def show(report: Obj) -> None:
         warn(OPERATOR_DOWN)
     if report["notShown"]:
         warn(report["notShown"])
-    rows = [
-        [*(guard[key] for key in ("name", "mode", "protected", "pending", "ready")), _problems(guard)]
-        for guard in guards
-    ]
+    keys = ("name", "mode", "protected", "pending", "ready")
+    rows = [[*(guard[key] for key in keys), "; ".join(guard["problems"]) or "-"] for guard in guards]
     _section(report, ["GUARD", "MODE", "PROTECTED", "PENDING", "READY", "PROBLEM"], guards, rows)
     rows = [
         [obj["object"], ", ".join(obj["guards"]), "Terminating" if obj["terminating"] else "Live"]
@@ -240,7 +276,3 @@ def _show_summary(report: Obj) -> None:
     if report["restorable"]:
         claims = words.count(report["restorable"], "saved claim")
         say(f"{claims} can be restored: kubectl deletionguard history {scope}")
-
-
-def _problems(guard: Obj) -> str:
-    return "; ".join(guard["problems"]) or "-"

@@ -9,6 +9,7 @@ from deletionguard.api.change import GuardChange
 from deletionguard.api.record import Record
 from deletionguard.api.resources import GUARD_CHANGE
 from deletionguard.cache import messages
+from deletionguard.cache.times import utc_now
 from deletionguard.deletions.requests import UNKNOWN
 from deletionguard.kube.client import ApiError
 from deletionguard.plugin import objects, words
@@ -83,7 +84,7 @@ def show(changes: Sequence[GuardChange], records: Sequence[Record]) -> None:
 
 def _show_deletions(change: GuardChange, records: dict[str, Record]) -> None:
     status, until = change.status, stamp(change.spec.until)
-    is_over = change.spec.until <= words.now()
+    is_over = change.spec.until <= utc_now()
     if status.deletions:
         say(f"  Deleted afterwards ({'until' if is_over else 'so far; followed until'} {until}):")
     elif not status.more_deletions:

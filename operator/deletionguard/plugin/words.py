@@ -5,15 +5,12 @@ from datetime import UTC, datetime
 from deletionguard.api import duration
 from deletionguard.api.base import stamp
 from deletionguard.api.record import GateResult, Record
+from deletionguard.cache.times import utc_now
 from deletionguard.plugin.errors import Code, Problem
 
 
-def now() -> datetime:
-    return datetime.now(UTC)
-
-
 def ago(time: datetime) -> str:
-    return f"{duration.brief(now() - time)} ago"
+    return f"{duration.brief(utc_now() - time)} ago"
 
 
 def until(time: datetime | None) -> str:
@@ -23,7 +20,7 @@ def until(time: datetime | None) -> str:
 def moment(text: str) -> datetime:
     """`2h` before now, or a date and time, which is local unless it names its zone."""
     try:
-        return now() - duration.parse(text)
+        return utc_now() - duration.parse(text)
     except ValueError:
         try:
             return datetime.fromisoformat(text).astimezone(UTC)
