@@ -50,11 +50,6 @@ def report(
     return ledger.suspended_until(now)
 
 
-def _end_of_suspension(state: ClusterState, key: GuardKey, now: datetime) -> datetime | None:
-    ledger = ledgers.cached(state, key)
-    return ledger.suspended_until(now) if ledger else None
-
-
 async def resume(cluster: ClusterAccess, action: Action) -> ActionResult:
     key = await _guard_of(cluster, action)
     pause = duration.parse(action.spec.resume.duration) if action.spec.resume else timedelta(0)
@@ -67,7 +62,8 @@ async def resume(cluster: ClusterAccess, action: Action) -> ActionResult:
         return ledger.released(Resumption(act=action.act, action=action.uid, until=cluster.clock() + pause))
 
     await ledgers.change(cluster, key, release)
-    until = _end_of_suspension(cluster.state, key, action.now) if pause else None
+    ledger = ledgers.cached(cluster.state, key)
+    until = ledger.suspended_until(action.now) if ledger and pause else None
     then = f"counts nothing until {stamp(until)}" if until else "counts from zero"
     return ActionResult(f'The brake of guard "{key.label}" is off, and {then}')
 

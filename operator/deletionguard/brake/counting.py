@@ -6,8 +6,10 @@ from deletionguard.brake import ledgers
 from deletionguard.brake.gate import UnconfirmedCount, answer_for
 from deletionguard.brake.ledger import BrakeAnswer, BrakeLedger, CountedDeletion
 from deletionguard.cache.access import ClusterAccess
+from deletionguard.cache.store import TRIES
 from deletionguard.cache.stored_spec import GuardKey
 from deletionguard.cache.watched import WatchedObject
+from deletionguard.deletions.assess import not_confirmed
 from deletionguard.deletions.gates.base import Unconfirmed
 
 
@@ -30,7 +32,7 @@ async def _count(
     counted: set[GuardKey] = set()
     async with cluster.brake_turn:
         deletion = _as_counted(cluster, obj)
-        for _ in range(ledgers.TRIES):
+        for _ in range(TRIES):
             counts = {key: await ledgers.read(cluster, key) for key in sorted(specs.keys() - counted)}
             unchecked = [outcome for outcome in by_gate.values() if outcome.gate.key in counts]
             if not await _answers_stand(cluster, counts, unchecked, by):
@@ -45,7 +47,7 @@ async def _count(
                     counted.add(key)
             if counted == specs.keys():
                 return True
-    raise ledgers.kept_changing()
+    raise not_confirmed()
 
 
 async def _answers_stand(

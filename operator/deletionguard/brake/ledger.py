@@ -58,7 +58,7 @@ class BrakeLedger(Model):
         return GuardKey(self.namespace, self.name)
 
     def answer(
-        self, gate: BrakeGate, family: Collection[str], is_whole: Callable[[str], bool], now: datetime
+        self, gate: BrakeGate, family: Collection[str], is_live: Callable[[str], bool], now: datetime
     ) -> BrakeAnswer:
         """Judges one more deletion. `family` has the UIDs of the object and of its parents.
 
@@ -66,7 +66,7 @@ class BrakeLedger(Model):
         """
         recent = self.recent(gate, now)
         for deletion in self.counted:
-            if deletion.uid in family and (deletion in recent or not is_whole(deletion.uid)):
+            if deletion.uid in family and (deletion in recent or not is_live(deletion.uid)):
                 return BrakeAnswer.EXEMPT
         if self.trip:
             return BrakeAnswer.ON

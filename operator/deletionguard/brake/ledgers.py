@@ -12,7 +12,6 @@ from deletionguard.cache.store import Store, StoredRole
 from deletionguard.cache.stored_spec import GuardKey
 from deletionguard.kube.client import ApiError
 
-TRIES = 20  # How often a deletion's gates are asked again because a count has changed.
 _KEY = "brake.json"
 
 
@@ -53,10 +52,6 @@ async def write(cluster: ClusterAccess, ledger: BrakeLedger) -> bool:
 
 async def change(cluster: ClusterAccess, key: GuardKey, revise: Callable[[BrakeLedger], BrakeLedger]) -> None:
     await cluster.state.index(BrakeStore).update(cluster.client, _name(key), BrakeLedger.empty(key), revise)
-
-
-def kept_changing() -> ApiError:
-    return ApiError(409, "the brake's count kept changing")
 
 
 async def delete(cluster: ClusterAccess, ledger: BrakeLedger) -> None:

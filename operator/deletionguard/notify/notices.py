@@ -51,13 +51,13 @@ def _asked(record: Record) -> str:
 def of_record(record: Record) -> Iterator[Notice]:
     for gate in record.status.gates if record.is_open else ():
         if gate.state == "Failed" and gate.type != CONTENTS:
-            yield _gate_failed(record, gate)
+            yield _about_gate(record, gate, "gateFailed", "A gate failed for", "status")
         elif gate.state == "Waiting" and gate.type == "approval":
-            yield _approval_wanted(record, gate)
+            yield _about_gate(record, gate, "approvalWanted", "Approval wanted to delete", "approve")
     yield from _overrides(record)
 
 
-def _about_gate(record: Record, gate: GateResult, kind: str, title: str, command: str) -> Notice:
+def _about_gate(record: Record, gate: GateResult, kind: str, title: str, verb: str) -> Notice:
     """Told once for each attempt, however often the gate changes its mind."""
     target = record.spec.target
     occasion = record.spec.request.at.timestamp(), record.status.attempt
@@ -67,23 +67,11 @@ def _about_gate(record: Record, gate: GateResult, kind: str, title: str, command
         at=gate.finished_at or gate.started_at or record.spec.request.at,
         subject=target,
         who=record.spec.request.by.username,
-        title=title,
+        title=f"{title} {located(target)}",
         text=f"{_asked(record)} {messages.sentence(messages.one_line(messages.awaited(gate)).rstrip('.'))}",
-        command=command,
+        command=messages.command(verb, target),
         reason=gate.reason,
     )
-
-
-def _approval_wanted(record: Record, gate: GateResult) -> Notice:
-    target = record.spec.target
-    title = f"Approval wanted to delete {located(target)}"
-    return _about_gate(record, gate, "approvalWanted", title, messages.command("approve", target))
-
-
-def _gate_failed(record: Record, gate: GateResult) -> Notice:
-    target = record.spec.target
-    title = f"A gate failed for {located(target)}"
-    return _about_gate(record, gate, "gateFailed", title, messages.command("status", target))
 
 
 def _overrides(record: Record) -> Iterator[Notice]:
@@ -136,10 +124,7 @@ def of_brake(ledger: BrakeLedger | None) -> Iterator[Notice]:
     if ledger is None or ledger.trip is None:
         return
     key, trip = ledger.key, ledger.trip
-    kind = key.resource
-    guard = Ref(
-        api_version=kind.api_version, kind=kind.kind, namespace=key.namespace or None, name=key.name, uid=""
-    )
+    guard = Ref.of(key.resource, *key, uid="")
     yield Notice(
         id=_id("brakeOn", *key, trip.since.timestamp()),
         kind="brakeOn",

@@ -42,13 +42,7 @@ class TrialController:
             await self._requests.delete(client, request)
             return
         if trial and trial.results is None:
-            subject = Ref(
-                api_version=CONFIG_MAP.api_version,
-                kind=CONFIG_MAP.kind,
-                namespace=names.VAULT,
-                name=request,
-                uid=stored.uid,
-            )
+            subject = Ref.of(CONFIG_MAP, names.VAULT, request, stored.uid)
             every = [route.name for route in self._cluster.settings.notifications.routes]
             attempts = (
                 self._attempt(name, notices.trial(subject, name, trial.by.username, created_at))

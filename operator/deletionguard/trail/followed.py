@@ -26,14 +26,7 @@ class FollowedObjects(Model):
 
     def ref(self, uid: str) -> Ref:
         obj = self.objects[uid]
-        kind = self.kinds[obj.kind]
-        return Ref(
-            api_version=kind.api_version,
-            kind=kind.kind,
-            namespace=obj.namespace or None,
-            name=obj.name,
-            uid=uid,
-        )
+        return Ref.of(self.kinds[obj.kind], obj.namespace, obj.name, uid)
 
 
 class FollowedStore(ModelStore[FollowedObjects]):

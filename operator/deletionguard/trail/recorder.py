@@ -116,15 +116,8 @@ class EditRecorder:
         followed = await self._follow(
             name, key, at, now + self._cluster.settings.keep(edit.before.spec.linger_for)
         )
-        guard = Ref(
-            api_version=key.resource.api_version,
-            kind=key.resource.kind,
-            namespace=key.namespace or None,
-            name=key.name,
-            uid=result.uid,
-        )
         spec = ChangeSpec(
-            guard=guard,
+            guard=Ref.of(key.resource, *key, result.uid),
             type=edit.type,
             weakenings=edit.weakenings,
             by=edit.author,

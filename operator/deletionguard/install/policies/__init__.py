@@ -13,7 +13,7 @@ POLICIES = (
     stored.SECRETS,
     stored.VOLUMES,
     stored.CONTENTS,
-    stored.TERMS,
+    stored.GUARD_SPECS,
     finalizers.FINALIZERS,
     guards.TARGETS,
     guards.GATES,

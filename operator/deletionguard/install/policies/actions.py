@@ -1,9 +1,7 @@
 """Who may ask for what, and in whose name."""
 
 from deletionguard.api import names
-from deletionguard.api.resources import (
-    ACTION,
-)
+from deletionguard.api.resources import ACTION
 from deletionguard.install.policies.policy import (
     NOT_OPERATOR,
     ON_ACTIONS,

@@ -1,11 +1,7 @@
 """A guard gives its author no right that they do not have."""
 
 from deletionguard.api.guard import MAX_GATES, MAX_TARGETS
-from deletionguard.api.resources import (
-    CLUSTER_GUARD,
-    GUARD,
-    Obj,
-)
+from deletionguard.api.resources import CLUSTER_GUARD, GUARD, Obj
 from deletionguard.install.policies.policy import ON_CLAIMS, Policy, require, rule, where
 
 

@@ -4,11 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from deletionguard.api import names
-from deletionguard.api.resources import (
-    ACTION,
-    POLICY_BINDING,
-    Obj,
-)
+from deletionguard.api.resources import ACTION, POLICY_BINDING, Obj
 
 USER = "request.userInfo.username"
 # Helm fills in the namespace.
@@ -36,14 +32,11 @@ class Policy:
                 spec[key] = [{"name": name, "expression": text} for name, text in named.items()]
         spec["validations"] = list(self.validations)
         binding = {"policyName": self.name, "validationActions": ["Deny"]}
+        specs = {"ValidatingAdmissionPolicy": spec, POLICY_BINDING.kind: binding}
+        version = POLICY_BINDING.api_version
         return [
-            {
-                "apiVersion": POLICY_BINDING.api_version,
-                "kind": kind,
-                "metadata": {"name": self.name},
-                "spec": s,
-            }
-            for kind, s in (("ValidatingAdmissionPolicy", spec), (POLICY_BINDING.kind, binding))
+            {"apiVersion": version, "kind": kind, "metadata": {"name": self.name}, "spec": body}
+            for kind, body in specs.items()
         ]
 
 
@@ -60,10 +53,10 @@ def rule(operations: str, *resources: str, group: str = names.GROUP) -> Obj:
 def require(expression: str, message: str) -> Obj:
     """`message` is text in which <...> is a CEL expression."""
     pieces = message.replace(">", "<").split("<")
-    stored_spec = [piece if index % 2 else f'"{piece}"' for index, piece in enumerate(pieces) if piece]
+    parts = [piece if index % 2 else f'"{piece}"' for index, piece in enumerate(pieces) if piece]
     if len(pieces) == 1:
         return {"expression": expression, "message": message, "reason": "Forbidden"}
-    return {"expression": expression, "messageExpression": " + ".join(stored_spec), "reason": "Forbidden"}
+    return {"expression": expression, "messageExpression": " + ".join(parts), "reason": "Forbidden"}
 
 
 def where(namespace: str) -> str:

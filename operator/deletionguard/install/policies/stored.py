@@ -8,6 +8,7 @@ from deletionguard.api.resources import (
     SECRET,
     SNAPSHOT_CONTENT,
     VOLUME,
+    Obj,
 )
 from deletionguard.cache.store import DEFENDED_ROLES
 from deletionguard.install.policies.policy import (
@@ -33,19 +34,21 @@ _CLEANERS = (
     " 'system:serviceaccount:kube-system:generic-garbage-collector', 'system:kube-controller-manager']"
 )
 
+
+def _only_cleaners_delete(refusal: str) -> list[Obj]:
+    return [require(f"request.operation == 'DELETE' && {USER} in {_CLEANERS}", refusal)]
+
+
 RECORDS = Policy(
     "deletionguard-records",
     "Only the operator writes records and GuardChanges."
     " The namespace controller and the garbage collector may delete them.",
     [rule("CREATE UPDATE DELETE", RECORD.plural, GUARD_CHANGE.plural)],
     conditions={"not-the-operator": NOT_OPERATOR},
-    validations=[
-        require(
-            f"request.operation == 'DELETE' && {USER} in {_CLEANERS}",
-            "only the operator writes or deletes records, and it removes them when they expire. To act on"
-            " a deletion, use deletionguard approve, cancel, retry, override or purge",
-        )
-    ],
+    validations=_only_cleaners_delete(
+        "only the operator writes or deletes records, and it removes them when they expire. To act on"
+        " a deletion, use deletionguard approve, cancel, retry, override or purge"
+    ),
 )
 
 _OF_A_RECORD = {"objectSelector": {"matchExpressions": [{"key": names.RECORD_LABEL, "operator": "Exists"}]}}
@@ -84,7 +87,7 @@ CONTENTS = Policy(
     ],
 )
 
-TERMS = Policy(
+GUARD_SPECS = Policy(
     "deletionguard-terms",
     "Only the operator changes or deletes stored guard specs, brakes' counts, used actions,"
     " forced pod deletions, the outbox and the notes for the trail.",
@@ -96,13 +99,10 @@ TERMS = Policy(
         },
     },
     conditions={"not-the-operator": NOT_OPERATOR},
-    validations=[
-        require(
-            f"request.operation == 'DELETE' && {USER} in {_CLEANERS}",
-            "this is what DeletionGuard remembers of a guard or of past actions, and only the"
-            " operator changes it. To stop guarding a guard's objects, set its mode to Disabled",
-        )
-    ],
+    validations=_only_cleaners_delete(
+        "this is what DeletionGuard remembers of a guard or of past actions, and only the"
+        " operator changes it. To stop guarding a guard's objects, set its mode to Disabled"
+    ),
 )
 
 SECRETS = Policy(
@@ -115,10 +115,5 @@ SECRETS = Policy(
         f".exists(key, key in ['{names.RECORD_LABEL}', '{names.ROLE_LABEL}'])",
         "not-the-operator": NOT_OPERATOR,
     },
-    validations=[
-        require(
-            f"request.operation == 'DELETE' && {USER} in {_CLEANERS}",
-            "this Secret holds saved data." + _WAYS_ON,
-        )
-    ],
+    validations=_only_cleaners_delete("this Secret holds saved data." + _WAYS_ON),
 )
