@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from deletionguard.api.resources import CLAIM
-from deletionguard.sandbox.control import ATTACHMENT, NODE_KIND
+from deletionguard.api.resources import ATTACHMENT, CLAIM
+from deletionguard.sandbox.control import NODE_KIND
 from deletionguard.sandbox.layout import FILE_DRIVER, NODE
 from deletionguard.sandbox.node.placement import tolerates
 from tests.support import build, wait_for

@@ -2,7 +2,7 @@
 
 import os
 
-from deletionguard.sandbox.control import ATTACHMENT
+from deletionguard.api.resources import ATTACHMENT
 from tests.support import build
 from tests.support.kube import FILE
 from tests.support.waiting import wait_for

@@ -1,29 +1,9 @@
 """`demo`: the main job from start to end, in a sandbox that is thrown away."""
 
-import textwrap
 import time
 
 from deletionguard.cli.output import say
 from deletionguard.cli.sandbox import opened
-
-
-class Terminal:
-    def heading(self, text: str) -> None:
-        say("")
-        say(text, "bold")
-
-    def text(self, text: str) -> None:
-        say(text)
-
-    def command(self, text: str) -> None:
-        say(f"  $ {text}", "bold")
-
-    def output(self, text: str) -> None:
-        for line in textwrap.indent(text.rstrip(), "    ").splitlines():
-            say(line)
-
-    def verdict(self, text: str) -> None:
-        say(text, "good")
 
 
 def demo() -> None:
@@ -37,7 +17,7 @@ def demo() -> None:
         sandbox.up(throwaway=True, say=say)
         say("Installing DeletionGuard from its chart")
         sandbox.install()
-        Demo(sandbox, Terminal()).run()
+        Demo(sandbox, say).run()
     say("")
     say(f"That took {time.monotonic() - began:.0f} s, and the cluster has gone.")
     say("To try guards of your own: deletionguard sandbox up --dir DIRECTORY")

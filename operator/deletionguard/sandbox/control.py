@@ -14,7 +14,6 @@ from deletionguard.kube.client import ApiError, Client
 from deletionguard.kube.informer import Cache, Key
 from deletionguard.kube.queue import Priority, WorkQueue
 
-ATTACHMENT = Resource("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments", False)
 CSI_DRIVER = Resource("storage.k8s.io/v1", "CSIDriver", "csidrivers", False)
 NODE_KIND = Resource("v1", "Node", "nodes", False)
 log = logging.getLogger("sandbox")

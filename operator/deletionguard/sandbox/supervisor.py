@@ -19,7 +19,7 @@ from typing import Any
 
 import yaml
 
-from deletionguard.api.resources import CRD, SNAPSHOT_CLASS, STORAGE_CLASS, Resource
+from deletionguard.api.resources import CRD, SERVICE_ACCOUNT, SNAPSHOT_CLASS, STORAGE_CLASS
 from deletionguard.kube.client import ApiError, Client, connected
 from deletionguard.kube.login import Connection
 from deletionguard.sandbox import SandboxError, servers
@@ -31,7 +31,6 @@ from deletionguard.sandbox.storage import standin
 
 _STORAGE = Path(__file__).parent / "storage"
 _PATIENCE = 120.0
-_ACCOUNT = Resource("v1", "ServiceAccount", "serviceaccounts")
 log = logging.getLogger("sandbox")
 
 
@@ -59,7 +58,7 @@ class Supervisor:
             await node.register()
             self._start(node.run(self._loops))
             await self._start_storage(await clients.enter_async_context(self._connect("sandbox-storage")))
-            await _until("kube-controller-manager", lambda: client.get(_ACCOUNT, "default", "default"))
+            await _until("kube-controller-manager", lambda: client.get(SERVICE_ACCOUNT, "default", "default"))
             self._ready = True
             _report("ready")
             await asyncio.Future()

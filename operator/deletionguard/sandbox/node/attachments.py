@@ -6,10 +6,10 @@ whatever has become of the Pod object. A driver with `attachRequired: false` get
 
 import hashlib
 
-from deletionguard.api.resources import Obj
+from deletionguard.api.resources import ATTACHMENT, Obj
 from deletionguard.kube.client import Client
 from deletionguard.kube.informer import Cache, Key
-from deletionguard.sandbox.control import ATTACHMENT, CSI_DRIVER, Refused, loop_of, status
+from deletionguard.sandbox.control import CSI_DRIVER, Refused, loop_of, status
 from deletionguard.sandbox.layout import NODE
 
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from deletionguard.api.resources import CLAIM, CONFIG_MAP, SECRET, VOLUME, Obj, Resource
+from deletionguard.api.resources import CLAIM, CONFIG_MAP, POD, SECRET, SERVICE_ACCOUNT, VOLUME, Obj, Resource
 from deletionguard.kube.client import Client
 from deletionguard.sandbox.control import Refused, inside, status
 from deletionguard.sandbox.credentials import write_kubeconfig
@@ -21,7 +21,6 @@ from deletionguard.sandbox.node.scheduler import claim_name
 from deletionguard.sandbox.storage.driver import Driver
 from deletionguard.sandbox.storage.secrets import VOLUME_SECRETS, read_secret
 
-_ACCOUNT = Resource("v1", "ServiceAccount", "serviceaccounts")
 _TOKEN_MOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 _SOURCES = {"configMap": CONFIG_MAP, "secret": SECRET}
 
@@ -180,9 +179,9 @@ class Launcher:
         spec = {
             "audiences": [wanted["audience"]] if wanted.get("audience") else [],
             "expirationSeconds": wanted.get("expirationSeconds"),
-            "boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": meta["name"], "uid": meta["uid"]},
+            "boundObjectRef": POD.reference(meta["name"], meta["uid"]),
         }
-        path = _ACCOUNT.path(self._namespace, self._pod["spec"]["serviceAccountName"], "token")
+        path = SERVICE_ACCOUNT.path(self._namespace, self._pod["spec"]["serviceAccountName"], "token")
         request = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec}
         return str((await self._client.request("POST", path, request))["status"]["token"])
 

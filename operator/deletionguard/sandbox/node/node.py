@@ -2,7 +2,7 @@
 
 import asyncio
 
-from deletionguard.api.resources import POD, Obj, Resource
+from deletionguard.api.resources import POD, SERVICE, Obj
 from deletionguard.kube.client import Client
 from deletionguard.kube.informer import Cache, key_of
 from deletionguard.sandbox.control import NODE_KIND, Loops, log, now
@@ -16,7 +16,6 @@ from deletionguard.sandbox.processes import Children
 from deletionguard.sandbox.servers import EGRESS_SOCKET
 
 _LABELS = {"kubernetes.io/hostname": NODE, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
-_SERVICE = Resource("v1", "Service", "services")
 
 
 class Node:
@@ -41,7 +40,7 @@ class Node:
         )
 
     async def run(self, loops: Loops) -> None:
-        scheduler, services = Scheduler(self._host.client), Cache(self._host.client, _SERVICE)
+        scheduler, services = Scheduler(self._host.client), Cache(self._host.client, SERVICE)
         router = Router(self._addresses.node, services.objects.values, self._pods.values)
         server = await asyncio.start_unix_server(router.serve, EGRESS_SOCKET)
         attachments = self._host.attachments

@@ -241,9 +241,9 @@ def _read(file: Path) -> Obj:
 def _write(file: Path, stored: StoredVolume | StoredSnapshot) -> None:
     """Whole or not at all, since another cluster may be reading."""
     file.parent.mkdir(exist_ok=True)
-    draft = file.with_suffix(".new")
-    draft.write_text(json.dumps(asdict(stored)))
-    draft.replace(file)
+    partial = file.with_suffix(".new")
+    partial.write_text(json.dumps(asdict(stored)))
+    partial.replace(file)
 
 
 async def _copy(source: Path, target: Path) -> None:

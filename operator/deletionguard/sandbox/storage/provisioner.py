@@ -2,12 +2,19 @@
 
 import asyncio
 
-from deletionguard.api.resources import CLAIM, SNAPSHOT, SNAPSHOT_CONTENT, STORAGE_CLASS, VOLUME, Obj
+from deletionguard.api.resources import (
+    ATTACHMENT,
+    CLAIM,
+    SNAPSHOT,
+    SNAPSHOT_CONTENT,
+    STORAGE_CLASS,
+    VOLUME,
+    Obj,
+)
 from deletionguard.api.storage import to_bytes
 from deletionguard.kube.client import Client
 from deletionguard.kube.informer import Key, key_of
 from deletionguard.sandbox.control import (
-    ATTACHMENT,
     Refused,
     annotations,
     finalizers,

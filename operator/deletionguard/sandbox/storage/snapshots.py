@@ -64,7 +64,7 @@ class SnapshotController:
             return
         content = await self._client.get(SNAPSHOT_CONTENT, None, _content_name(snapshot))
         if terminating(snapshot):
-            await self._let_go(snapshot, content)
+            await self._finish_deletion(snapshot, content)
             return
         snapshot = await self._settle_class(snapshot)
         await self._free_claim(snapshot)
@@ -185,7 +185,7 @@ class SnapshotController:
         if claim := await self._client.get(CLAIM, namespace, name):
             await set_finalizers(self._client, CLAIM, claim, remove=[CLAIM_IS_SOURCE])
 
-    async def _let_go(self, snapshot: Obj, content: Obj | None) -> None:
+    async def _finish_deletion(self, snapshot: Obj, content: Obj | None) -> None:
         done = {SNAPSHOT_IS_SOURCE, SNAPSHOT_IS_BOUND}
         if done.isdisjoint(finalizers(snapshot)):
             return

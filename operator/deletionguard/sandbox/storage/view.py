@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from deletionguard.api.resources import (
+    ATTACHMENT,
     CLAIM,
     SNAPSHOT,
     SNAPSHOT_CLASS,
@@ -16,7 +17,7 @@ from deletionguard.api.resources import (
 )
 from deletionguard.kube.client import Client
 from deletionguard.kube.informer import Cache
-from deletionguard.sandbox.control import ATTACHMENT, status
+from deletionguard.sandbox.control import status
 
 _PREFIX = "snapshot.storage.kubernetes.io"
 CLAIM_IS_SOURCE = f"{_PREFIX}/pvc-as-source-protection"
