@@ -66,7 +66,7 @@ class Scripted(DecidingGate):
         self.rechecked = like.rechecked
         self.rig = rig
 
-    async def evaluate(self, context, gate, previous):
+    async def evaluate(self, context, gate):
         self.rig.asked.append(gate.gate.name)
         return answer(self.rig.answers[gate.gate.name])
 

@@ -43,6 +43,10 @@ class Resource:
         """As RBAC messages and CRD names spell it: `statefulsets.apps`."""
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
+    def reference(self, name: str, uid: str | None) -> Obj:
+        """Names an object of this kind as an owner reference does."""
+        return {"apiVersion": self.api_version, "kind": self.kind, "name": name, "uid": uid}
+
     def path(self, namespace: str | None = None, name: str | None = None, sub: str = "") -> str:
         path = f"/apis/{self.api_version}" if "/" in self.api_version else f"/api/{self.api_version}"
         if namespace and self.namespaced:

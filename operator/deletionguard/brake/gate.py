@@ -8,7 +8,6 @@ from datetime import datetime
 
 from deletionguard.api import duration
 from deletionguard.api.gates import BrakeGate
-from deletionguard.api.record import GateResult
 from deletionguard.brake import ledgers
 from deletionguard.brake.ledger import BrakeAnswer, BrakeLedger
 from deletionguard.cache import messages
@@ -31,9 +30,7 @@ class BrakeKind(DecidingGate[BrakeGate]):
     rechecked = True
     asked_of_contents = True
 
-    async def evaluate(
-        self, context: GateContext, gate: GuardGate[BrakeGate], previous: GateResult
-    ) -> Outcome:
+    async def evaluate(self, context: GateContext, gate: GuardGate[BrakeGate]) -> Outcome:
         state, settings = context.cluster.state, gate.settings
         ledger = ledgers.cached(state, gate.key) or BrakeLedger.empty(gate.key)
         answer = answer_for(state, ledger, settings, context.obj, context.now)

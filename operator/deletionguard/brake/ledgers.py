@@ -10,7 +10,7 @@ from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.state import ClusterState
 from deletionguard.cache.store import Store, StoredRole
 from deletionguard.cache.stored_spec import GuardKey
-from deletionguard.kube.client import ApiError
+from deletionguard.kube.client import ignoring
 
 _KEY = "brake.json"
 
@@ -41,13 +41,10 @@ async def read(cluster: ClusterAccess, key: GuardKey) -> BrakeLedger:
 
 async def write(cluster: ClusterAccess, ledger: BrakeLedger) -> bool:
     """Returns False if the ledger has changed since it was read."""
-    try:
+    with ignoring(409):
         await cluster.state.index(BrakeStore).write(cluster.client, _name(ledger.key), ledger, ledger.version)
-    except ApiError as error:
-        if error.is_conflict:
-            return False
-        raise
-    return True
+        return True
+    return False
 
 
 async def change(cluster: ClusterAccess, key: GuardKey, revise: Callable[[BrakeLedger], BrakeLedger]) -> None:

@@ -1,8 +1,7 @@
 """Evaluates users' CEL in child processes, so that a costly expression stalls nobody else.
 
 The library neither yields nor can be interrupted, and a short expression can double a string until memory
-runs
-out. Each namespace has one expression evaluated at a time, and the costly namespaces together have one.
+runs out. Each namespace has one expression evaluated at a time, and the costly namespaces together have one.
 """
 
 import asyncio

@@ -1,8 +1,7 @@
 """Argo CD's Applications and Flux's Kustomizations and HelmReleases: what each tracks, and takes with it.
 
-An object names its deployer in an annotation or a label. The deployer says whether it deploys to this
-cluster,
-and whether its deletion cascades.
+An object names its application in an annotation or a label. The application says whether it deploys to this
+cluster, and whether its deletion cascades.
 """
 
 import re

@@ -209,7 +209,7 @@ class ObjectGraph:
         return [app for app in named if self._tracker(app, obj)]
 
     def tracked_by(self, app: WatchedObject) -> list[WatchedObject]:
-        """The inverse of `deployers_of`."""
+        """The inverse of `apps_of`."""
         return [obj for obj in self._tracked[app.group_kind, app.name] if self._tracker(app, obj)]
 
     def _tracker(self, app: WatchedObject, obj: WatchedObject) -> Tracker | None:
@@ -304,12 +304,8 @@ def _is_bound_to(volume: WatchedObject, claim: WatchedObject) -> bool:
     ref = volume.facts.claim_ref
     if ref is None or ref.uid:
         return ref is not None and ref.uid == claim.uid
-    names_each_other = (ref.namespace, ref.name, claim.facts.volume) == (
-        claim.namespace,
-        claim.name,
-        volume.name,
-    )
-    return names_each_other and claim.facts.bound
+    names_claim = (ref.namespace, ref.name) == (claim.namespace, claim.name)
+    return names_claim and claim.facts.volume == volume.name and claim.facts.bound
 
 
 def _may_hold_up(claim: WatchedObject, owner: WatchedObject) -> bool:

@@ -4,6 +4,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 
 _GUARD = ("namespace", "guard")
 _ROUTE = ("route",)
+_GATE_BUCKETS = (1, 5, 30, 120, 600, 3600, 86400)
+_WEBHOOK_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2, 10)
 
 
 class Metrics:
@@ -17,7 +19,7 @@ class Metrics:
         def counter(name: str, text: str, *labels: str) -> Counter:
             return Counter(f"deletionguard_{name}", text, labels, registry=registry)
 
-        def histogram(name: str, text: str, label: str, *buckets: float) -> Histogram:
+        def histogram(name: str, text: str, label: str, buckets: tuple[float, ...]) -> Histogram:
             return Histogram(f"deletionguard_{name}", text, [label], registry=registry, buckets=buckets)
 
         self.leader = gauge("leader", "1 on the replica that holds the Lease.", ())
@@ -65,28 +67,10 @@ class Metrics:
         )
         self.overrides = counter("overrides", "Override actions carried out.", "namespace")
         self.gate_seconds = histogram(
-            "gate_duration_seconds",
-            "From a gate's start to its pass.",
-            "type",
-            1,
-            5,
-            30,
-            120,
-            600,
-            3600,
-            86400,
+            "gate_duration_seconds", "From a gate's start to its pass.", "type", _GATE_BUCKETS
         )
         self.webhook_seconds = histogram(
-            "webhook_duration_seconds",
-            "Time to answer a review.",
-            "webhook",
-            0.001,
-            0.005,
-            0.025,
-            0.1,
-            0.5,
-            2,
-            10,
+            "webhook_duration_seconds", "Time to answer a review.", "webhook", _WEBHOOK_BUCKETS
         )
 
     def clear_record_gauges(self) -> None:
@@ -96,13 +80,6 @@ class Metrics:
 
     def clear_leader_gauges(self) -> None:
         self.clear_record_gauges()
-        for gauge in (
-            self.protected,
-            self.pending,
-            self.oldest,
-            self.degraded,
-            self.started_empty,
-            self.route_failing,
-            self.notices_undelivered,
-        ):
+        of_guards = self.protected, self.pending, self.oldest, self.degraded
+        for gauge in (*of_guards, self.started_empty, self.route_failing, self.notices_undelivered):
             gauge.clear()

@@ -73,12 +73,8 @@ class ClusterState:
             self._index_stored_spec(stored_spec, True)
 
     def _index_stored_spec(self, stored_spec: StoredSpec, present: bool) -> None:
-        if (
-            present
-            and stored_spec.specs
-            and stored_spec.specs[0].trust_namespace_name
-            and not stored_spec.namespace
-        ):
+        is_trusting = any(spec.trust_namespace_name for spec in stored_spec.specs[:1])
+        if present and is_trusting and not stored_spec.namespace:
             self.trusting_guards.add(stored_spec.key)
         else:
             self.trusting_guards.discard(stored_spec.key)

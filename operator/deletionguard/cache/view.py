@@ -11,12 +11,10 @@ import structlog
 from deletionguard.api import names
 from deletionguard.api.record import Record
 from deletionguard.api.resources import (
-    ACTION,
-    CLUSTER_GUARD,
     CRD,
     DEPLOYERS,
-    GUARD,
     NAMESPACE,
+    OWN_KINDS,
     RECORD,
     SNAPSHOT_CLASS,
     GroupKind,
@@ -89,7 +87,7 @@ class ClusterView:
 
     def outdated_crd(self) -> str | None:
         """Under an older CRD, the API server would silently drop fields of what we write."""
-        for resource in (GUARD, CLUSTER_GUARD, RECORD, ACTION):
+        for resource in OWN_KINDS:
             crd = self.state.graph.crd(resource.qualified)
             installed = crd.labels.get(names.FORMAT, "1") if crd else ""
             if crd and installed.isdecimal() and int(installed) < names.CURRENT_FORMAT:
@@ -202,17 +200,9 @@ class ClusterView:
         tasks: dict[GroupKind, asyncio.Task[None]] = {}
         while await self._kinds_changed.wait():
             self._kinds_changed.clear()
-            listed = [
-                resource
-                for stored_spec in self.state.stored_specs.values()
-                for resource in stored_spec.watched_kinds
-            ]
+            listed = [kind for spec in self.state.stored_specs.values() for kind in spec.watched_kinds]
             listed += self.state.installed_gitops_kinds()
-            wanted = {
-                resource.group_kind: resource
-                for resource in listed
-                if resource.group_kind not in ALWAYS_WATCHED
-            }
+            wanted = {kind.group_kind: kind for kind in listed if kind.group_kind not in ALWAYS_WATCHED}
             for kind in tasks.keys() - wanted.keys():
                 tasks.pop(kind).cancel()
                 self._empty(self._watches.pop(kind))

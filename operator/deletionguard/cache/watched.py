@@ -177,13 +177,7 @@ class WatchedObject:
 
     @property
     def ref(self) -> Ref:
-        return Ref(
-            api_version=self.resource.api_version,
-            kind=self.resource.kind,
-            namespace=self.namespace or None,
-            name=self.name,
-            uid=self.uid,
-        )
+        return Ref.of(self.resource, self.namespace, self.name, self.uid)
 
 
 @functools.cache

@@ -191,12 +191,7 @@ def _guarded_kinds_in(cluster: ClusterAccess, parent: WatchedObject) -> set[Grou
         reaching = [stored_spec for stored_spec in every if stored_spec.namespace in (parent.name, "")]
         return {kind.group_kind for stored_spec in reaching for kind in stored_spec.kinds if kind.namespaced}
     if parent.is_a(CRD):
-        return {
-            kind.group_kind
-            for stored_spec in every
-            for kind in stored_spec.kinds
-            if kind.qualified == parent.name
-        }
+        return {kind.group_kind for spec in every for kind in spec.kinds if kind.qualified == parent.name}
     return set()
 
 

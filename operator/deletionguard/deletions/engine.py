@@ -267,7 +267,7 @@ class GateEngine:
         return None
 
     async def _evaluate(self, kind: DecidingGate[Any], gate: GuardGate[Any], result: GateResult) -> Outcome:
-        outcome = await kind.evaluate(self.context, gate, result.model_copy())
+        outcome = await kind.evaluate(self.context, replace(gate, job=result.job))
         if isinstance(outcome, NeedsWork) and isinstance(self.mode, StartWork):
             result.job = await self.mode.carry_out(outcome.work) or result.job
         if isinstance(outcome, Unconfirmed):

@@ -120,14 +120,11 @@ async def _homes_out_of_reach(
     """Returns the namespaces in which the author lacks the verb. A GitOps application can span several."""
     if action.namespace == names.VAULT:
         return set()
-    verb, subject = (
-        verb_of(action.spec.type),
-        {"user": action.author.username, "groups": action.author.groups},
-    )
+    verb = verb_of(action.spec.type)
     return {
         home
         for home in {obj.home for obj in objects} - {action.home}
-        if not await cluster.client.can(verb, ACTION, home or names.VAULT, subject=subject)
+        if not await cluster.client.can(verb, ACTION, home or names.VAULT, subject=action.author)
     }
 
 
@@ -265,8 +262,7 @@ async def _check_may_override(cluster: ClusterAccess, action: Action, obj: Watch
 
 
 async def _check_may_override_cluster_guards(cluster: ClusterAccess, action: Action) -> None:
-    subject = {"user": action.author.username, "groups": action.author.groups}
-    if not await cluster.client.can("override", ACTION, subject=subject):
+    if not await cluster.client.can("override", ACTION, subject=action.author):
         raise ActionRefused(
             "a ClusterDeletionGuard holds it, and waiving that takes the verb override cluster-wide"
         )

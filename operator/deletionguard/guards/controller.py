@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
@@ -18,12 +19,12 @@ from deletionguard.cache.stored_spec import GuardKey
 from deletionguard.cache.times import after, earliest, seconds_until
 from deletionguard.cache.watched import WatchedObject
 from deletionguard.cache.work import GuardWork, WorkScheduler
-from deletionguard.guards import autopilot, coverage, guard_status, guard_warnings, readiness, spec_updates
+from deletionguard.guards import coverage, guard_status, guard_warnings, readiness, spec_updates
 from deletionguard.guards.finalizer_controller import FinalizerController
 from deletionguard.guards.guard_status import GuardFindings, GuardProblem
 from deletionguard.guards.inventory import GuardInventory
 from deletionguard.guards.readiness import GateCheck, Readiness
-from deletionguard.kube.client import ApiError
+from deletionguard.kube.client import ApiError, ignoring
 
 _RECHECK = 5.0  # No watch says that a right was granted or an aggregated API came back.
 _CLAIMS_APPEAR_IN = 30.0
@@ -39,35 +40,25 @@ class GuardParts(NamedTuple):
     """Holds what the packages above this one add to a guard's reconcile."""
 
     check_gate: GateCheck
-    warnings: Sequence[
-        Callable[[ClusterState, GuardSpec, Sequence[WatchedObject]], list[str]]
-    ]  # Of its claims.
+    # Each gets the guard's claims.
+    warnings: Sequence[Callable[[ClusterState, GuardSpec, Sequence[WatchedObject]], list[str]]]
     after_store: Callable[[ClusterAccess, GuardKey], Awaitable[None]]
     # It adds to the findings and the status, and returns when those are out of date.
     report: Callable[[ClusterState, GuardKey, GuardFindings, GuardStatus, datetime], datetime | None]
 
 
+@dataclass
 class GuardController:
-    def __init__(
-        self,
-        cluster: ClusterAccess,
-        scheduler: WorkScheduler,
-        finalizers: FinalizerController,
-        metrics: Metrics,
-        parts: GuardParts,
-        record_edit: Callable[[GuardKey, Obj | None, datetime], Awaitable[None]],
-        is_settling: Callable[[], bool],
-    ) -> None:
-        self._parts = parts
-        self._record_edit = record_edit
-        self._cluster = cluster
-        self._scheduler = scheduler
-        self._finalizers = finalizers
-        self._metrics = metrics
-        self._is_settling = is_settling  # Whether finalizers or webhook rules are still being written.
-        self._reconciled: dict[GuardKey, _Revision] = {}
-        self._protecting: set[GuardKey] = set()  # Their status waits for the settling to end.
-        self._found_ready: dict[GuardKey, tuple[_Revision, Readiness]] = {}
+    _cluster: ClusterAccess
+    _scheduler: WorkScheduler
+    _finalizers: FinalizerController
+    _metrics: Metrics
+    _parts: GuardParts
+    _record_edit: Callable[[GuardKey, Obj | None, datetime], Awaitable[None]]
+    _is_settling: Callable[[], bool]  # Whether finalizers or webhook rules are still being written.
+    _reconciled: dict[GuardKey, _Revision] = field(default_factory=dict)
+    _protecting: set[GuardKey] = field(default_factory=set)  # Their status waits for the settling to end.
+    _found_ready: dict[GuardKey, tuple[_Revision, Readiness]] = field(default_factory=dict)
 
     def is_news(self, key: GuardKey, metadata: Obj) -> bool:
         """A change of the status alone, which we wrote, is not."""
@@ -84,12 +75,9 @@ class GuardController:
         now = self._cluster.clock()
         guard = await self._cluster.client.get(key.resource, key.namespace, key.name)
         await self._record_edit(key, guard, now)
-        due = (
-            await self._reconcile_present(key, guard, now)
-            if guard
-            else await self._reconcile_deleted(key, now)
-        )
-        return seconds_until(due, now)
+        if guard is None:
+            return seconds_until(await self._reconcile_deleted(key, now), now)
+        return seconds_until(await self._reconcile_present(key, guard, now), now)
 
     async def _reconcile_deleted(self, key: GuardKey, now: datetime) -> datetime | None:
         stored = self._cluster.state.stored_specs.get(key)
@@ -109,8 +97,8 @@ class GuardController:
         try:
             spec = GuardSpec.model_validate(guard["spec"])
         except ValidationError as error:  # Its stored spec stays in force.
-            field = ".".join(map(str, error.errors()[0]["loc"]))
-            await self._report_unready(key, guard, readiness.unknown_field(field))
+            path = ".".join(map(str, error.errors()[0]["loc"]))
+            await self._report_unready(key, guard, readiness.unknown_field(path))
             return None
         is_exempt = self._cluster.is_exempt(key)
         checked = await self._check(key, guard, spec)
@@ -200,12 +188,12 @@ class GuardController:
             if gap and not view.loading():
                 found.unready.append(GuardProblem("KindUnavailable", f"target {target}: {gap}"))
             elif str(target) not in checked.not_installed:
-                self._check_target(key, spec, target, inventory, found)
+                _check_target(state, spec, target, inventory, found)
         found.warnings = guard_warnings.storage_warnings(
             state, spec, inventory.claims, view.snapshot_classes()
         )[:10]
         if self._cluster.settings.autopilot:
-            found.warnings += autopilot.guard_warnings(spec)
+            found.warnings += guard_warnings.autopilot_warnings(spec)
         for warnings in self._parts.warnings:
             found.warnings += warnings(state, spec, inventory.claims)
         for trouble in self._finalizers.troubles.values():
@@ -213,21 +201,6 @@ class GuardController:
                 (found.unready if trouble.makes_unready else found.failed).append(trouble.problem)
         found.failed += filter(None, (guard_status.failure(record, key.label) for record in records))
         return found
-
-    def _check_target(
-        self,
-        key: GuardKey,
-        spec: GuardSpec,
-        target: Selection,
-        inventory: GuardInventory,
-        found: GuardFindings,
-    ) -> None:
-        state = self._cluster.state
-        objects = list(coverage.selected(state, key, spec, target))
-        if not objects:
-            found.missing.append(GuardProblem("TargetNotFound", f"target {target} matches nothing"))
-        elif problem := guard_warnings.reaches_no_claim(state, spec, target, objects, inventory.unfollowed):
-            found.claimless.append(problem)
 
     async def _report_unready(self, key: GuardKey, guard: Obj, problem: GuardProblem) -> None:
         status = GuardStatus(protected=len(self._cluster.state.graph.carriers[key]))
@@ -244,13 +217,10 @@ class GuardController:
         self._metrics.protected.labels(*key).set(status.protected)
         self._metrics.pending.labels(*key).set(status.pending)
         self._metrics.degraded.labels(*key).set(bool(found.unready or found.failed))
-        try:
-            if status != before:
-                changes = {"brake": None, **status.dump()}  # A merge patch keeps what it does not name.
+        if status != before:
+            changes = {"brake": None, **status.dump()}  # A merge patch keeps what it does not name.
+            with ignoring(404):  # It was deleted meanwhile, which is a trigger of its own.
                 await self._cluster.client.change(key.resource, guard, {"status": changes}, sub="status")
-        except ApiError as error:
-            if error.status != 404:  # It was deleted meanwhile, which is a trigger of its own.
-                raise
 
     def _measure_age(self, key: GuardKey, records: list[Record]) -> None:
         since, clock = earliest(*(record.spec.request.at for record in records)), self._cluster.clock
@@ -267,6 +237,16 @@ class GuardController:
         for gauge in (metrics.protected, metrics.pending, metrics.degraded, metrics.oldest):
             with contextlib.suppress(KeyError):
                 gauge.remove(*key)
+
+
+def _check_target(
+    state: ClusterState, spec: GuardSpec, target: Selection, inventory: GuardInventory, found: GuardFindings
+) -> None:
+    objects = list(coverage.selected(state, inventory.stored_spec.key, spec, target))
+    if not objects:
+        found.missing.append(GuardProblem("TargetNotFound", f"target {target} matches nothing"))
+    elif problem := guard_warnings.reaches_no_claim(state, spec, target, objects, inventory.unfollowed):
+        found.claimless.append(problem)
 
 
 def _demand_claims(

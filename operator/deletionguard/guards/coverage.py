@@ -133,9 +133,9 @@ def _hold_by(
     state: ClusterState, key: GuardKey, obj: WatchedObject, workloads: Sequence[WatchedObject]
 ) -> Hold | None:
     stored_spec = state.stored_specs.get(key)
-    return (
-        _hold(stored_spec, obj, workloads, _namespace_labels(state, obj)) if stored_spec else Hold(key, None)
-    )
+    if stored_spec is None:
+        return Hold(key, None)
+    return _hold(stored_spec, obj, workloads, _namespace_labels(state, obj))
 
 
 def _hold(
@@ -150,11 +150,8 @@ def _hold(
     is_carried = stored_spec.key.finalizer in obj.finalizers
     if stored_spec.spec and (reach := _reach(stored_spec.spec, obj, workloads, namespace_labels)):
         may_be_added = any(kind.group_kind == obj.group_kind for kind in stored_spec.kinds)
-        return (
-            Hold(stored_spec.key, stored_spec.spec, reach is Reach.DIRECTLY)
-            if is_carried or may_be_added
-            else None
-        )
+        hold = Hold(stored_spec.key, stored_spec.spec, reach is Reach.DIRECTLY)
+        return hold if is_carried or may_be_added else None
     if not is_carried:
         return None
     for former in stored_spec.former:

@@ -4,15 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from deletionguard.api import names
-from deletionguard.api.resources import (
-    ACTION,
-    CLUSTER_GUARD,
-    CRD,
-    GUARD,
-    NAMESPACE,
-    RECORD,
-    VOLUME,
-)
+from deletionguard.api.resources import ACTION, CLUSTER_GUARD, CRD, GUARD, NAMESPACE, RECORD, VOLUME
 from deletionguard.cache.graph import is_saved_volume
 from deletionguard.cache.state import ClusterState
 from deletionguard.cache.watched import WatchedObject
@@ -73,11 +65,8 @@ def own_contents(state: ClusterState, obj: WatchedObject) -> str | None:
     if obj.is_a(NAMESPACE) and obj.name == names.VAULT:
         return "saved data and stored guard specs" if state.stored_specs or state.keeps_anything() else None
     if obj.is_a(NAMESPACE) and obj.name == state.operator_namespace:
-        return (
-            "operator, which guards need,"
-            if any(stored_spec.specs for stored_spec in state.stored_specs.values())
-            else None
-        )
+        has_guards = any(stored_spec.specs for stored_spec in state.stored_specs.values())
+        return "operator, which guards need," if has_guards else None
     return _instances_of_ours(state, obj.name) if obj.is_a(CRD) else None
 
 

@@ -22,9 +22,7 @@ class GuardFindings:
     unready: list[GuardProblem] = field(default_factory=list)
     failed: list[GuardProblem] = field(default_factory=list)
     missing: list[GuardProblem] = field(default_factory=list)
-    claimless: list[GuardProblem] = field(
-        default_factory=list
-    )  # Targets of which a preserving gate saves nothing.
+    claimless: list[GuardProblem] = field(default_factory=list)  # No preserving gate saves anything of these.
     warnings: list[str] = field(default_factory=list)
     protecting: bool = False  # Objects that were there before the guard are still getting its finalizer.
     mode: str = "Enforce"

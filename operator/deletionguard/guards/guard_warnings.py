@@ -88,3 +88,14 @@ def reaches_no_claim(
 def _has_claims(state: ClusterState, obj: WatchedObject) -> bool:
     """One that declares claims which do not exist yet has nothing to lose."""
     return bool(obj.facts.mounts or obj.facts.templates or state.graph.claims_of(obj))
+
+
+def autopilot_warnings(spec: GuardSpec) -> list[str]:
+    """Warns of GKE Autopilot, where no webhook or policy of ours sees a PersistentVolume."""
+    only_retains = any(gate.retain_volume for gate in spec.gates) and not any(g.snapshot for g in spec.gates)
+    if not (spec.holds and only_retains):
+        return []
+    return [
+        "Its only save is the retained volume, and on Autopilot nothing refuses a change to a "
+        "PersistentVolume that erases or exposes it. Add a snapshot gate."
+    ]

@@ -1,8 +1,9 @@
 """Checks a guard before anyone deletes: its kinds, its rights, its gates."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 
+from deletionguard.api.admission import BUILT_IN_TARGETS, autopilot_allows
 from deletionguard.api.base import Selection
 from deletionguard.api.gates import Gate
 from deletionguard.api.guard import GuardSpec
@@ -12,7 +13,6 @@ from deletionguard.cache.evaluator import EvaluationError
 from deletionguard.cache.kinds import TARGET_VERBS, KindError, KindNotInstalled
 from deletionguard.cache.messages import some
 from deletionguard.cache.stored_spec import GuardKey
-from deletionguard.guards import autopilot
 from deletionguard.guards.guard_status import GuardProblem
 
 SECRETS_NOT_ENABLED = (
@@ -76,8 +76,21 @@ def unknown_field(name: str) -> GuardProblem:
 
 def _problems_on_autopilot(cluster: ClusterAccess, target: Selection, kind: Resource) -> list[GuardProblem]:
     settings = cluster.settings
-    why = autopilot.why_undefended(kind, settings.extra_kinds) if settings.autopilot else None
+    why = _why_undefended(kind, settings.extra_kinds) if settings.autopilot else None
     return [GuardProblem("KindNotDefended", f"target {target}: {why}")] if why else []
+
+
+def _why_undefended(kind: Resource, extra_kinds: Collection[tuple[str, str]]) -> str | None:
+    """Why a guard cannot keep its promise for a target of this kind."""
+    if not autopilot_allows(kind):
+        return f"on Autopilot no DELETE of a {kind.kind} can be refused; for a volume, guard its claim"
+    listed = {(target.group, target.plural) for target in BUILT_IN_TARGETS}.union(extra_kinds)
+    if (kind.group, kind.plural) not in listed:
+        return (
+            f"on Autopilot the finalizer of {kind.qualified} can be removed unchecked; "
+            "add this kind to the chart's extraKinds"
+        )
+    return None
 
 
 async def _problem_of_when(cluster: ClusterAccess, gate: Gate) -> GuardProblem | None:

@@ -10,7 +10,7 @@ from deletionguard.api import resources as r
 from deletionguard.api.resources import Obj, Resource
 from deletionguard.cache import messages
 from deletionguard.kube import discovery
-from deletionguard.kube.client import ApiError, Client
+from deletionguard.kube.client import Client, ignoring
 from deletionguard.plugin import objects, release, words
 from deletionguard.plugin.errors import Problem
 from deletionguard.plugin.terminal import say, warn
@@ -21,12 +21,9 @@ _SHOWN = 10
 
 
 async def _guards(client: Client, resource: Resource) -> list[str]:
-    try:
+    found = []
+    with ignoring(404):  # Its CRD has gone.
         found = await client.list(resource, metadata_only=True)
-    except ApiError as error:
-        if error.status == 404:  # Its CRD has gone.
-            return []
-        raise
     return [f"{e['metadata'].get('namespace', 'cluster')}/{e['metadata']['name']}" for e in found]
 
 

@@ -7,14 +7,15 @@ loaded: they cost memory, and cannot address kinds that are named at run time.
 import asyncio
 import copy
 import re
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Protocol, Self
 
 import aiohttp
 import orjson
 
-from deletionguard.api.resources import Obj, Resource
+from deletionguard.api.base import Person
+from deletionguard.api.resources import WHO_AM_I, Obj, Resource
 from deletionguard.kube.exec_plugin import ExecPluginError
 from deletionguard.kube.login import Connection, Login, log_in
 
@@ -61,6 +62,16 @@ class ApiError(Exception):
             return cls(status, answer["message"], answer.get("reason", ""))
         except (ValueError, KeyError, TypeError):
             return cls(status, body[:300].decode(errors="replace").strip() or f"HTTP {status}")
+
+
+@contextmanager
+def ignoring(*statuses: int) -> Iterator[None]:
+    """Ends the block quietly if the API server answers with one of these statuses."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status not in statuses:
+            raise
 
 
 class _CredentialRejected(ApiError):
@@ -198,19 +209,13 @@ class Client:
                     raise
             await asyncio.sleep(pause)
 
-    async def _unless_missing(self, method: str, path: str, body: Any = None, **options: Any) -> Obj | None:
-        try:
-            return await self.request(method, path, body, **options)
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
-
     async def get(
         self, resource: Resource, namespace: str | None, name: str, *, metadata_only: bool = False
     ) -> Obj | None:
         accept = _METADATA if metadata_only else JSON
-        return await self._unless_missing("GET", resource.path(namespace, name), accept=accept)
+        with ignoring(404):
+            return await self.request("GET", resource.path(namespace, name), accept=accept)
+        return None
 
     async def pages(
         self,
@@ -325,7 +330,9 @@ class Client:
             options["preconditions"] = {"uid": uid, "resourceVersion": version}
         if dry_run:
             options["dryRun"] = ["All"]
-        return await self._unless_missing("DELETE", resource.path(namespace, name), options)
+        with ignoring(404):
+            return await self.request("DELETE", resource.path(namespace, name), options)
+        return None
 
     async def watch(
         self,
@@ -361,20 +368,19 @@ class Client:
                         raise ApiError(status.get("code", 500), status.get("message", ""))
                     yield event
 
+    async def whoami(self) -> Person:
+        return Person.of((await self.create(WHO_AM_I, {}))["status"]["userInfo"])
+
     async def can(
-        self, verb: str, resource: Resource, namespace: str | None = None, *, subject: Obj | None = None
+        self, verb: str, resource: Resource, namespace: str | None = None, *, subject: Person | None = None
     ) -> bool:
-        """Whether we may, or the `subject` (`user`, `groups`) may. No namespace means all of them."""
+        """Whether we may, or the `subject` may. No namespace means all of them."""
         kind = "SubjectAccessReview" if subject else "SelfSubjectAccessReview"
-        attributes = {
-            "verb": verb,
-            "group": resource.group,
-            "resource": resource.plural,
-            "namespace": namespace,
-        }
+        attributes = {"verb": verb, "group": resource.group, "resource": resource.plural}
+        who = {"user": subject.username, "groups": subject.groups} if subject else {}
         review = await self.create(
             Resource("authorization.k8s.io/v1", kind, f"{kind.lower()}s", False),
-            {"spec": {"resourceAttributes": attributes, **(subject or {})}},
+            {"spec": {"resourceAttributes": {**attributes, "namespace": namespace}, **who}},
         )
         return review["status"]["allowed"] is True
 

@@ -4,8 +4,8 @@ import asyncio
 import re
 from dataclasses import dataclass
 
-from deletionguard.api.resources import Resource
-from deletionguard.kube.client import ApiError, Client
+from deletionguard.api.resources import Obj, Resource
+from deletionguard.kube.client import Client, ignoring
 
 _API_VERSION = re.compile(r"([a-z0-9]([a-z0-9.-]*[a-z0-9])?/)?[a-z0-9]+")
 
@@ -19,14 +19,10 @@ class Served:
 
 async def served(client: Client, api_version: str) -> list[Served]:
     """What one group and version serves: nothing if it is unknown, ApiError if it is unavailable."""
-    if not _API_VERSION.fullmatch(api_version):
-        return []
-    try:
-        answer = await client.request("GET", f"/{'apis' if '/' in api_version else 'api'}/{api_version}")
-    except ApiError as error:
-        if error.status == 404:
-            return []
-        raise
+    answer: Obj = {}
+    if _API_VERSION.fullmatch(api_version):
+        with ignoring(404):
+            answer = await client.request("GET", f"/{'apis' if '/' in api_version else 'api'}/{api_version}")
     return [
         Served(
             Resource(api_version, item["kind"], item["name"], item["namespaced"]),

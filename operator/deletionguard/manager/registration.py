@@ -20,7 +20,6 @@ from deletionguard.api.resources import (
     MUTATING_WEBHOOKS,
     SECRET,
     VALIDATING_WEBHOOKS,
-    WHO_AM_I,
     Obj,
     Resource,
 )
@@ -143,7 +142,7 @@ class Registration:
             }
 
         if not self._username:
-            self._username = (await cluster.client.create(WHO_AM_I, {}))["status"]["userInfo"]["username"]
+            self._username = (await cluster.client.whoami()).username
         mutating = rules.mutating(cluster.state, reach, self._username, self._settings.extra_kinds)
         if self._settings.keep_secrets:
             mutating += rules.for_secrets(cluster.state, reach(f"/secret/{token}"), self._username)
@@ -197,11 +196,4 @@ async def _owner(client: Client) -> list[Obj]:
     role = await client.get(CLUSTER_ROLE, None, names.OPERATOR, metadata_only=True)
     if role is None:
         raise ApiError(404, f"ClusterRole {names.OPERATOR} does not exist; is the chart installed?")
-    return [
-        {
-            "apiVersion": CLUSTER_ROLE.api_version,
-            "kind": CLUSTER_ROLE.kind,
-            "name": names.OPERATOR,
-            "uid": role["metadata"]["uid"],
-        }
-    ]
+    return [CLUSTER_ROLE.reference(names.OPERATOR, role["metadata"]["uid"])]

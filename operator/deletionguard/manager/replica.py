@@ -8,7 +8,7 @@ import structlog
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from deletionguard.api.resources import ACTION, CLUSTER_GUARD, GUARD, RECORD
+from deletionguard.api.resources import OWN_KINDS
 from deletionguard.brake.ledgers import BrakeStore
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.evaluator import Evaluator
@@ -119,7 +119,7 @@ class Replica:
         return None if self._loaded else "still listing the guarded kinds"
 
     def _unready(self) -> str | None:
-        for resource in (GUARD, CLUSTER_GUARD, RECORD, ACTION):
+        for resource in OWN_KINDS:
             crd = self._cluster.state.graph.crd(resource.qualified)
             if crd and crd.deleted_at:
                 return f"the CRD {crd.name} is Terminating and will vanish; install again after that"

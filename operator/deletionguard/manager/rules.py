@@ -1,8 +1,7 @@
 """Which requests the API server sends us.
 
 Only these fail closed: the DELETE of an object with our finalizer, or of an application that would take one
-with
-it, and the CREATE of a claim, or of a database, that is to get saved data.
+with it, and the CREATE of a claim, or of a database, that is to get saved data.
 """
 
 import textwrap
@@ -101,12 +100,8 @@ def validating(
     # Parents and claims need no target of their own kind to carry a finalizer.
     parents = [kind for kind in CORE_KINDS.values() if not kind.namespaced or kind == CLAIM]
     guarded = _rules("DELETE", [*parents, *_in_use(state)])
-    warning = [
-        stored_spec
-        for stored_spec in state.stored_specs.values()
-        if stored_spec.spec and stored_spec.spec.mode == "Warn"
-    ]
-    warned = _rules("DELETE", [kind for stored_spec in warning for kind in (*stored_spec.kinds, CLAIM)])
+    warning = [each for each in state.stored_specs.values() if each.spec and each.spec.mode == "Warn"]
+    warned = _rules("DELETE", [kind for each in warning for kind in (*each.kinds, CLAIM)])
     return [
         _hook("delete", client("/delete"), guarded, _has_ours("oldObject"), closed=True),
         _hook("warn", client("/warn"), warned),
@@ -171,10 +166,8 @@ def _name_tests(claims: Collection[ClaimName], obj: str = "object") -> list[str]
 
     A configuration must fit into etcd. Past that, every object of their namespaces is matched.
     """
-    subject, texts = (
-        f"request.namespace + '/' + {obj}.metadata.name",
-        sorted(_quoted(str(claim)) for claim in claims),
-    )
+    subject = f"request.namespace + '/' + {obj}.metadata.name"
+    texts = sorted(_quoted(str(claim)) for claim in claims)
     if sum(map(len, texts)) > _MOST_NAME_BYTES:
         subject, texts = "request.namespace", sorted({_quoted(claim.namespace) for claim in claims})
     pieces = textwrap.wrap(
@@ -186,12 +179,8 @@ def _name_tests(claims: Collection[ClaimName], obj: str = "object") -> list[str]
 def mutating(
     state: ClusterState, client: Callable[[str], Obj], operator: str, extra_kinds: Iterable[tuple[str, str]]
 ) -> list[Obj]:
-    holding = [
-        kind
-        for stored_spec in state.stored_specs.values()
-        if stored_spec.spec and stored_spec.spec.holds
-        for kind in stored_spec.kinds
-    ]
+    enforced = (each for each in state.stored_specs.values() if each.spec and each.spec.holds)
+    holding = [kind for each in enforced for kind in each.kinds]
     adopters = [operator.resource for operator in CLAIMS_FIRST.values()]
     claims = [CLAIM, *adopters] if state.stored_specs or state.records else []
     guardable = _rules("CREATE", [*BUILT_IN_TARGETS, *_in_use(state)], extra_kinds)

@@ -47,6 +47,12 @@ _HOOKS: dict[str, _Hook] = {
     "deleter": trail_webhook.note_deleter,
 }
 _WITH_TOKEN = ("secret", "start-empty", "editor", "deleter")  # At a path that cannot be guessed.
+# What the hooks that fail closed say when they cannot answer.
+_REFUSALS = {
+    "delete": "This object is guarded, and DeletionGuard cannot judge its deletion",
+    "filled": "This claim has saved data, and DeletionGuard cannot give it back",
+    "database": "Its claims have saved data, and DeletionGuard cannot give it back",
+}
 
 
 def application(
@@ -88,19 +94,7 @@ async def _answer(cluster: ClusterAccess, name: str, review: Review, why: str | 
         why = one_line(str(error)) or type(error).__name__
         expected = isinstance(error, ApiError | NotSaved)
         log.warning("cannot answer a review", webhook=name, error=why, exc_info=None if expected else error)
-    if name == "filled":
-        return Answer(
-            f"This claim has saved data, and DeletionGuard cannot give it back now: {why}. Try again."
-        )
-    if name == "database":
-        return Answer(
-            f"Its claims have saved data, and DeletionGuard cannot give it back now: {why}. Try again."
-        )
-    if name != "delete":
-        return None
-    return Answer(
-        f"This object is guarded, and DeletionGuard cannot judge its deletion now: {why}. Try again."
-    )
+    return Answer(f"{_REFUSALS[name]} now: {why}. Try again.") if name in _REFUSALS else None
 
 
 @asynccontextmanager

@@ -6,14 +6,11 @@ from deletionguard.api import names
 from deletionguard.api.guard import GuardSpec
 from deletionguard.api.record import Record
 from deletionguard.api.resources import (
-    ACTION,
     ATTACHMENT,
     CLAIM,
-    CLUSTER_GUARD,
     CRD,
-    GUARD,
     NAMESPACE,
-    RECORD,
+    OWN_KINDS,
     VOLUME,
     Obj,
     is_built_in,
@@ -127,7 +124,7 @@ class Triggers(Listener):
         self, old: WatchedObject | None, new: WatchedObject | None, versions: list[WatchedObject]
     ) -> None:
         obj, is_relinked = versions[-1], _links(old) != _links(new)
-        is_changed = is_relinked or _standing(old) != _standing(new)
+        is_changed = is_relinked or _deletion_state(old) != _deletion_state(new)
         if is_changed:
             self._wake_parents(versions, is_held=new is not None and new.held)
         if may_have_claims(obj.group_kind) and (is_changed or obj.deleted_at):
@@ -258,12 +255,7 @@ class Triggers(Listener):
         carriers = self._graph.carriers[key]
         self._check_finalizers(carriers)
         self._scheduler.recount_guard(key)
-        if (
-            old
-            and new
-            and (old.spec, old.kinds, old.former, old.retired)
-            == (new.spec, new.kinds, new.former, new.retired)
-        ):
+        if old and new and _enforced(old) == _enforced(new):
             return
         if new and new.spec:
             self._wake_targets(key, new.spec)
@@ -274,11 +266,7 @@ class Triggers(Listener):
         self._scheduler.soon(Task.REGISTER_WEBHOOKS)
         self._wake_own_parents()
         self._wake_awaiting_claims()
-        if any(
-            spec.trust_namespace_name
-            for stored_spec in filter(None, (old, new))
-            for spec in stored_spec.specs
-        ):
+        if any(spec.trust_namespace_name for each in filter(None, (old, new)) for spec in each.specs):
             self._wake_recreated_namespaces()
 
     def _wake_targets(self, key: GuardKey, spec: GuardSpec) -> None:
@@ -328,7 +316,7 @@ class Triggers(Listener):
                     self._scheduler.soon(DeletionWork(relative.uid), after=0.05)
 
     def _wake_own_parents(self) -> None:
-        crds = (self._graph.crd(kind.qualified) for kind in (GUARD, CLUSTER_GUARD, RECORD, ACTION))
+        crds = (self._graph.crd(kind.qualified) for kind in OWN_KINDS)
         self._check_finalizers(
             (*map(self._graph.namespace, (names.VAULT, self._state.operator_namespace)), *crds)
         )
@@ -366,7 +354,11 @@ def _links(obj: WatchedObject | None) -> object:
     return obj and (obj.labels, obj.owners, obj.facts, obj.trackers)
 
 
-def _standing(obj: WatchedObject | None) -> object:
+def _enforced(stored_spec: StoredSpec) -> object:
+    return stored_spec.spec, stored_spec.kinds, stored_spec.former, stored_spec.retired
+
+
+def _deletion_state(obj: WatchedObject | None) -> object:
     return obj and (obj.held, obj.deleted_at)
 
 

@@ -18,7 +18,7 @@ from deletionguard.api.action import (
 )
 from deletionguard.api.base import Person
 from deletionguard.api.record import Record
-from deletionguard.api.resources import ACTION, NAMESPACE, RECORD, WHO_AM_I, Obj
+from deletionguard.api.resources import ACTION, NAMESPACE, RECORD, Obj
 from deletionguard.kube.client import Client
 from deletionguard.kube.informer import Key, key_of
 from deletionguard.plugin import objects
@@ -28,10 +28,6 @@ from deletionguard.plugin.waiting import Waiter
 
 _SLOW_SECONDS = 5
 _ABSENT_SECONDS = 60
-
-
-async def whoami(client: Client) -> Person:
-    return Person.of((await client.create(WHO_AM_I, {}))["status"]["userInfo"])
 
 
 @dataclass(frozen=True)
@@ -70,7 +66,7 @@ class ActionBuilder:
         vault = await self._why_the_vault(target, records)
         where = names.VAULT if vault or not target.home else target.home
         await self._check_verb(where, vault)
-        self._author = self._author or await whoami(self._client)
+        self._author = self._author or await self._client.whoami()
         try:
             aim = ActionTarget(
                 api_version=target.resource.api_version,

@@ -14,7 +14,7 @@ from deletionguard.cache.watched import job_ending
 from deletionguard.deletions.gates.check import lean, run_check
 from deletionguard.deletions.gates.job_manifest import BadTemplate, build_job
 from deletionguard.kube.client import ApiError, Client
-from deletionguard.plugin import actions, drill_full, drill_snapshot, objects, words
+from deletionguard.plugin import drill_full, drill_snapshot, objects, words
 from deletionguard.plugin.delete import refusal
 from deletionguard.plugin.drill_steps import DrillFinding, Options, StepWaiter, Verdict, overall, verdict_of
 from deletionguard.plugin.drill_subjects import Subject, subjects_of
@@ -71,7 +71,7 @@ async def _hold(drill: Drill, subject: Subject) -> Verdict:
 async def _is_skipped(drill: Drill, gate: Gate, subject: Subject) -> bool:
     if gate.when is None:
         return False
-    me = await actions.whoami(drill.client)
+    me = await drill.client.whoami()
     request = {"userInfo": me.dump(), "options": {"propagationPolicy": "Background"}}
     evaluator = Evaluator()
     try:

@@ -103,8 +103,7 @@ class GuardedScratch(Scratch):
         checked = await actions.ActionBuilder(self.client, kind, "A drill").build(
             claim, uid=uid, restore=restore
         )
-        owner = {"apiVersion": GUARD.api_version, "kind": GUARD.kind, "name": self.guard.name}
-        checked.manifest["metadata"]["ownerReferences"] = [{**owner, "uid": self._guard_uid}]
+        checked.manifest["metadata"]["ownerReferences"] = [GUARD.reference(self.guard.name, self._guard_uid)]
         return await actions.submit(self.client, checked)
 
     async def clean_up(self) -> None:

@@ -22,7 +22,7 @@ from deletionguard.api.resources import (
 from deletionguard.cache.messages import SHORT_NAMES, command_line, spell
 from deletionguard.cache.stored_spec import GuardKey
 from deletionguard.kube import discovery
-from deletionguard.kube.client import ApiError, Client
+from deletionguard.kube.client import Client, ignoring
 from deletionguard.plugin.errors import Code, Problem
 
 T = TypeVar("T")
@@ -124,12 +124,9 @@ async def resource_of(client: Client, api_version: str, kind: str) -> Resource |
 
 async def if_allowed(read: Awaitable[T]) -> T | None:
     """For what is good to know, and that a tenant may not be able to read."""
-    try:
+    with ignoring(403, 404):
         return await read
-    except ApiError as error:
-        if error.status in (403, 404):
-            return None
-        raise
+    return None
 
 
 def uid_of(obj: Obj) -> str:

@@ -9,7 +9,6 @@ from deletionguard.api.notifications import RouteResult, RouteTrial
 from deletionguard.api.resources import CONFIG_MAP
 from deletionguard.cache.trial_store import TrialStore
 from deletionguard.kube.client import ApiError, Client
-from deletionguard.plugin.actions import whoami
 from deletionguard.plugin.errors import Code, Problem
 
 
@@ -21,7 +20,7 @@ async def send(client: Client, routes: list[str], seconds: float) -> list[RouteR
             "no operator with notifications has run here: set notifications.routes in the chart",
             Code.NOT_FOUND,
         )
-    me = await whoami(client)
+    me = await client.whoami()
     store = TrialStore()
     name = f"{store.role}-{secrets.token_hex(6)}"
     trial = RouteTrial(by=me, routes=list(dict.fromkeys(routes)))

@@ -19,7 +19,7 @@ from deletionguard.api.resources import (
     Resource,
 )
 from deletionguard.cache.objects import RECLAIM_POLICY, PersistentVolume
-from deletionguard.kube.client import ApiError, Client
+from deletionguard.kube.client import ApiError, Client, ignoring
 from deletionguard.plugin import objects
 from deletionguard.plugin.drill_steps import CannotVerify, events_of
 from deletionguard.plugin.errors import Problem
@@ -152,11 +152,8 @@ class Scratch:
         finalizers = objects.finalizers(snapshot)
         if _BEING_RESTORED in finalizers:
             changes = {"metadata": {"finalizers": [name for name in finalizers if name != _BEING_RESTORED]}}
-            try:
+            with ignoring(403, 404, 409):
                 await self.client.change(SNAPSHOT, snapshot, changes)
-            except ApiError as error:
-                if error.status not in (403, 404, 409):
-                    raise
 
     async def remove(self, target: Target) -> None:
         if target.resource == CLAIM:

@@ -30,7 +30,6 @@ from deletionguard.cache.times import utc_now
 from deletionguard.kube.client import ApiError, Client
 from deletionguard.kube.informer import key_of
 from deletionguard.plugin import objects, words
-from deletionguard.plugin.actions import whoami
 from deletionguard.plugin.objects import Target
 from deletionguard.plugin.records import Records
 from deletionguard.plugin.terminal import say, table, warn
@@ -151,7 +150,7 @@ async def _waiting_for_me(client: Client, records: list[Record], guards: list[Ob
     waiting = [record for record in records if record.is_open and messages.awaits_approval(record)]
     if not waiting:
         return []
-    me = await whoami(client)
+    me = await client.whoami()
     homes = {record.spec.target.home for record in waiting}
     allowed = {home for home in homes if await client.can("approve", ACTION, home or names.VAULT)}
     specs = {GuardKey(*key_of(guard)): GuardSpec(**guard["spec"]) for guard in guards}

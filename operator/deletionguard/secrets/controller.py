@@ -38,9 +38,7 @@ class SecretController:
         self._scheduler = scheduler
         self._finalizers = finalizers
         self._events = events
-        self._users: Index[Key, str] = (
-            Index()
-        )  # The UIDs of claims, by a Secret, even if that does not exist.
+        self._users: Index[Key, str] = Index()  # The UIDs of claims, by a Secret that may not exist.
         self._used: dict[str, list[Key]] = {}  # The inverse.
         self._informer = Informer(
             cluster.client,

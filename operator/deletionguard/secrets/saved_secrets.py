@@ -55,13 +55,12 @@ async def erase_if_due(update: RecordUpdate) -> None:
 
 async def may_copy(cluster: ClusterAccess, author: Person, save: Save, restore: Restore) -> bool:
     """Whether the author could have read the Secrets, and put them where the restore lands."""
-    state, subject = cluster.state, {"user": author.username, "groups": author.groups}
-    record = save.record
+    state, record = cluster.state, save.record
     if not needs.saved_with(state, record, save.name) or needs.stays_at_home(state, record, restore):
         return False
     sources = [names.VAULT, *([record.spec.target.home] if inherits(state, record) else [])]
-    may_read = [await cluster.client.can("get", SECRET, source, subject=subject) for source in sources]
-    return any(may_read) and await cluster.client.can("create", SECRET, restore.namespace, subject=subject)
+    may_read = [await cluster.client.can("get", SECRET, source, subject=author) for source in sources]
+    return any(may_read) and await cluster.client.can("create", SECRET, restore.namespace, subject=author)
 
 
 async def put_back(update: RecordUpdate, restore: Restore) -> Outcome | None:

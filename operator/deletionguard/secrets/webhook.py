@@ -128,5 +128,4 @@ def _manager(review: Review) -> str:
 
 
 async def _may_read(cluster: ClusterAccess, review: Review) -> bool:
-    subject = {"user": review.user_info.username, "groups": review.user_info.groups}
-    return await cluster.client.can("get", SECRET, review.namespace, subject=subject)
+    return await cluster.client.can("get", SECRET, review.namespace, subject=review.user_info)

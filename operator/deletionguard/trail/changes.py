@@ -16,7 +16,7 @@ from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.kinds import in_any_version
 from deletionguard.cache.objects import ApiObject
 from deletionguard.cache.watched import WatchedObject
-from deletionguard.kube.client import ApiError
+from deletionguard.kube.client import ApiError, ignoring
 from deletionguard.kube.informer import Cache
 from deletionguard.trail import deletions
 from deletionguard.trail.admissions import DeleteJournal, DeleteStore
@@ -164,11 +164,8 @@ class ChangeController:
 
     async def _list(self, kind: Resource, namespace: str | None) -> list[Obj]:
         client = self._cluster.client
-        try:
+        with ignoring(404):
             return await client.list(kind, namespace, metadata_only=True)
-        except ApiError as error:
-            if error.status != 404:
-                raise
         served = await in_any_version(client, *kind.group_kind)
         if served is None and self._cluster.state.graph.crd(kind.qualified) is None:
             return []

@@ -1,7 +1,6 @@
 """Passes when enough distinct people, none of them the requester, have approved."""
 
 from deletionguard.api.gates import ApprovalGate
-from deletionguard.api.record import GateResult
 from deletionguard.cache.access import ReadOnlyCluster
 from deletionguard.cache.messages import some
 from deletionguard.cache.outcomes import Outcome, passed, waiting
@@ -20,9 +19,7 @@ class ApprovalKind(DecidingGate[ApprovalGate]):
             )
         return None
 
-    async def evaluate(
-        self, context: GateContext, gate: GuardGate[ApprovalGate], previous: GateResult
-    ) -> Outcome:
+    async def evaluate(self, context: GateContext, gate: GuardGate[ApprovalGate]) -> Outcome:
         settings, record = gate.settings, context.record
         approvers = {
             vote.by.username for vote in record.status.approvals if settings.counts_approval_of(vote.by)

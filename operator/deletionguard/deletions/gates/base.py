@@ -7,7 +7,7 @@ from typing import ClassVar, Generic, TypeVar
 
 from deletionguard.api.gates import Gate, GateSettings
 from deletionguard.api.guard import GuardSpec
-from deletionguard.api.record import GateResult, Record
+from deletionguard.api.record import Record, Ref
 from deletionguard.cache.access import ReadOnlyCluster
 from deletionguard.cache.outcomes import Outcome
 from deletionguard.cache.record_update import LiveObject
@@ -42,6 +42,7 @@ class GuardGate(Generic[S]):
     spec: GuardSpec
     gate: Gate
     settings: S
+    job: Ref | None = None  # The Job that it has started for this deletion.
 
     def keep_for(self, cluster: ReadOnlyCluster) -> timedelta:
         return cluster.settings.keep(self.spec.keep_for)
@@ -73,7 +74,7 @@ class DecidingGate(GateKind[S], ABC):
     asked_of_contents: ClassVar[bool] = False
 
     @abstractmethod
-    async def evaluate(self, context: GateContext, gate: GuardGate[S], previous: GateResult) -> Outcome:
+    async def evaluate(self, context: GateContext, gate: GuardGate[S]) -> Outcome:
         """An ApiError or a KindError may be left to the engine. Neither is a pass."""
 
 

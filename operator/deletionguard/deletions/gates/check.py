@@ -5,7 +5,7 @@ from datetime import datetime
 
 from deletionguard.api.base import Selector
 from deletionguard.api.gates import CheckGate
-from deletionguard.api.record import GateResult, GateState
+from deletionguard.api.record import GateState
 from deletionguard.api.resources import SECRET, Obj
 from deletionguard.cache.access import ReadOnlyCluster
 from deletionguard.cache.evaluator import EvaluationError, Evaluator
@@ -38,9 +38,7 @@ class CheckKind(DecidingGate[CheckGate]):
             )
         return None
 
-    async def evaluate(
-        self, context: GateContext, gate: GuardGate[CheckGate], previous: GateResult
-    ) -> Outcome:
+    async def evaluate(self, context: GateContext, gate: GuardGate[CheckGate]) -> Outcome:
         cluster = context.cluster
         check = _Check(
             gate.settings,
@@ -132,10 +130,10 @@ def _label_selector(selector: Selector | None) -> str:
     """Only narrows the listing; each object is matched again, so odd text in a key selects nothing more."""
     if selector is None:
         return ""
-    stored_spec = [f"{key}={value}" for key, value in (selector.match_labels or {}).items()]
+    parts = [f"{key}={value}" for key, value in (selector.match_labels or {}).items()]
     for wanted in selector.match_expressions or ():
         if wanted.values:
-            stored_spec.append(f"{wanted.key} {wanted.operator.lower()} ({','.join(wanted.values)})")
+            parts.append(f"{wanted.key} {wanted.operator.lower()} ({','.join(wanted.values)})")
         else:
-            stored_spec.append(wanted.key if wanted.operator == "Exists" else f"!{wanted.key}")
-    return ",".join(stored_spec)
+            parts.append(wanted.key if wanted.operator == "Exists" else f"!{wanted.key}")
+    return ",".join(parts)

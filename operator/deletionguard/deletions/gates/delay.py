@@ -2,15 +2,12 @@
 
 from deletionguard.api.base import stamp
 from deletionguard.api.gates import DelayGate
-from deletionguard.api.record import GateResult
 from deletionguard.cache.outcomes import Outcome, passed, waiting
 from deletionguard.deletions.gates.base import DecidingGate, GateContext, GuardGate
 
 
 class DelayKind(DecidingGate[DelayGate]):
-    async def evaluate(
-        self, context: GateContext, gate: GuardGate[DelayGate], previous: GateResult
-    ) -> Outcome:
+    async def evaluate(self, context: GateContext, gate: GuardGate[DelayGate]) -> Outcome:
         delay = gate.settings.duration
         end = context.record.spec.request.at + gate.settings.least_wait()
         if context.now >= end:

@@ -6,7 +6,7 @@ its UID is recorded, and only then is it started. No other Job of that name coun
 
 from deletionguard.api import names
 from deletionguard.api.gates import JobGate
-from deletionguard.api.record import GateResult, Ref
+from deletionguard.api.record import Ref
 from deletionguard.api.resources import JOB, Obj
 from deletionguard.cache.access import ReadOnlyCluster
 from deletionguard.cache.messages import one_line
@@ -41,10 +41,8 @@ class JobKind(DecidingGate[JobGate]):
                 return GuardProblem("InvalidJob", f"its Job is not valid: {one_line(error.message)}")
         return None
 
-    async def evaluate(self, context: GateContext, gate: _Gate, previous: GateResult) -> Outcome:
-        if previous.job is None:
-            return await _start(context, gate)
-        return await _follow(context, previous.job)
+    async def evaluate(self, context: GateContext, gate: _Gate) -> Outcome:
+        return await (_follow(context, gate.job) if gate.job else _start(context, gate))
 
 
 async def _follow(context: GateContext, ref: Ref) -> Outcome:

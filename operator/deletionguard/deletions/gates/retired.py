@@ -4,7 +4,6 @@ import orjson
 
 from deletionguard.api.gates import RetiredGate
 from deletionguard.api.guard import Retirement
-from deletionguard.api.record import GateResult
 from deletionguard.cache.outcomes import Outcome, passed, waiting
 from deletionguard.cache.stored_spec import StoredSpec
 from deletionguard.deletions.gates.base import DecidingGate, GateContext, GuardGate
@@ -14,9 +13,7 @@ from deletionguard.guards import coverage
 class RetiredKind(DecidingGate[RetiredGate]):
     rechecked = True
 
-    async def evaluate(
-        self, context: GateContext, gate: GuardGate[RetiredGate], previous: GateResult
-    ) -> Outcome:
+    async def evaluate(self, context: GateContext, gate: GuardGate[RetiredGate]) -> Outcome:
         stored_spec, obj = context.cluster.state.stored_specs.get(gate.key), context.obj
         retired = (stored_spec.retired if stored_spec else None) or {}
         if obj.uid in retired.values():

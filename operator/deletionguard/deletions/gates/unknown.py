@@ -1,7 +1,6 @@
 """Stands in for a gate that a newer release wrote. It never passes."""
 
 from deletionguard.api.gates import Gate, UnknownGate
-from deletionguard.api.record import GateResult
 from deletionguard.cache.access import ReadOnlyCluster
 from deletionguard.cache.messages import some
 from deletionguard.cache.outcomes import Outcome, failed
@@ -15,9 +14,7 @@ class UnknownKind(DecidingGate[UnknownGate]):
     ) -> GuardProblem | None:
         return _problem(gate.gate)
 
-    async def evaluate(
-        self, context: GateContext, gate: GuardGate[UnknownGate], previous: GateResult
-    ) -> Outcome:
+    async def evaluate(self, context: GateContext, gate: GuardGate[UnknownGate]) -> Outcome:
         return failed(*_problem(gate.gate))
 
 

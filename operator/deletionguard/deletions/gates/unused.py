@@ -1,11 +1,10 @@
 """Passes when nothing uses a CRD, a Namespace or a claim."""
 
 from deletionguard.api.gates import UnusedGate
-from deletionguard.api.record import GateResult
-from deletionguard.api.resources import CLAIM, CRD, NAMESPACE, POD, Obj, Resource
+from deletionguard.api.resources import CLAIM, CRD, NAMESPACE, POD, Resource, defined_by
 from deletionguard.cache.access import ReadOnlyCluster
 from deletionguard.cache.messages import some
-from deletionguard.cache.outcomes import Outcome, Verdict
+from deletionguard.cache.outcomes import Outcome, Verdict, waiting
 from deletionguard.cache.times import after
 from deletionguard.cache.watched import WatchedObject
 from deletionguard.deletions.gates.base import DecidingGate, GateContext, GuardGate
@@ -41,16 +40,11 @@ class UnusedKind(DecidingGate[UnusedGate]):
             )
         return None
 
-    async def evaluate(
-        self, context: GateContext, gate: GuardGate[UnusedGate], previous: GateResult
-    ) -> Outcome:
+    async def evaluate(self, context: GateContext, gate: GuardGate[UnusedGate]) -> Outcome:
+        recheck_at = after(context.now, 10)
         if users := await _users(context):
-            verdict = Verdict(
-                "Waiting", "InUse", f"it is still in use, by at least {some(users, _SHOWN * 2)}"
-            )
-        else:
-            verdict = Verdict("Passed", "Unused", "nothing uses it")
-        return Outcome(verdict, recheck_at=after(context.now, 10))
+            return waiting("InUse", f"it is still in use, by at least {some(users, _SHOWN * 2)}", recheck_at)
+        return Outcome(Verdict("Passed", "Unused", "nothing uses it"), recheck_at)
 
 
 async def _users(context: GateContext) -> list[str]:
@@ -60,7 +54,9 @@ async def _users(context: GateContext) -> list[str]:
         return [f"Pod/{pod.name}" for pod in pods if _stays(context, pod)]
     if obj.is_a(NAMESPACE):
         return await _first_few(client, CLAIM, obj.name) + await _first_few(client, POD, obj.name, _RUNNING)
-    return await _first_few(client, _instances_of(await context.target.read()), None)
+    if kind := defined_by(await context.target.read()):
+        return await _first_few(client, kind, None)
+    raise ApiError(400, "the CRD serves no version, so its instances cannot be counted")
 
 
 async def _first_few(
@@ -72,14 +68,6 @@ async def _first_few(
         where = f" in {meta['namespace']}" if not namespace and "namespace" in meta else ""
         described.append(f"{resource.kind}/{meta['name']}{where}")
     return described
-
-
-def _instances_of(crd: Obj) -> Resource:
-    spec = crd["spec"]
-    version = next((version["name"] for version in spec["versions"] if version["served"]), None)
-    if version is None:
-        raise ApiError(400, "the CRD serves no version, so its instances cannot be counted")
-    return Resource(f"{spec['group']}/{version}", spec["names"]["kind"], spec["names"]["plural"])
 
 
 def _stays(context: GateContext, pod: WatchedObject) -> bool:
