@@ -35,17 +35,17 @@ class ObjectName(NamedTuple):
 
 
 class Tracker(NamedTuple):
-    """How an object names its deployer."""
+    """How an object names its application."""
 
     kind: GroupKind
     namespace: str  # Empty for Argo CD's own namespace, whichever that is.
     name: str
-    spared: bool  # The object stays when its deployer is deleted.
+    spared: bool  # The object stays when its application is deleted.
     by_instance_label: bool = False  # Helm sets that label too, so it proves nothing alone.
 
 
 class Deploys(NamedTuple):
-    """What is remembered of a deployer."""
+    """What is remembered of an application."""
 
     is_local: bool
     cascades: bool  # An Application also needs Argo CD's finalizer.

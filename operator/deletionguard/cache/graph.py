@@ -65,7 +65,7 @@ class ObjectGraph:
         self._attachments: Index[str, WatchedObject] = Index()
         self._volumes_on: Index[Disk, WatchedObject] = Index()
         self._volumes_below: Index[Disk, WatchedObject] = Index()
-        # Both by the deployer's kind and name.
+        # Both by the application's kind and name.
         self._apps: Index[tuple[GroupKind, str], WatchedObject] = Index()
         self._tracked: Index[tuple[GroupKind, str], WatchedObject] = Index()
 
@@ -241,7 +241,7 @@ class ObjectGraph:
         if not self._apps and not obj.facts.deploys:
             yield from self._own_contents(obj, orphaning=orphaning)
             return
-        # A deployer may track a Namespace, and a Namespace may hold a deployer.
+        # An application may track a Namespace, and a Namespace may hold an application.
         seen, opened = {obj.uid}, {obj.uid}
         parents = [obj]
         while parents:
@@ -269,7 +269,7 @@ class ObjectGraph:
             yield from (claim for claim in claims if _may_hold_up(claim, obj))
 
     def parents(self, obj: WatchedObject) -> list[WatchedObject]:
-        """The inverse of `contents`, with those that are there without any deployer first."""
+        """The inverse of `contents`, with those that are there without any application first."""
         found = self._own_parents(obj)
         if not self._apps:
             return found

@@ -101,7 +101,7 @@ def awaited(result: GateResult) -> str:
 
 
 def summary(record: Record, inner: Sequence[Record] = ()) -> str:
-    """Of an open or cancelled request. `inner` are the requests of the objects in a container."""
+    """Of an open or cancelled request. `inner` are the requests of the objects in a parent."""
     status, target = record.status, record.spec.target
     if status.phase == "Cancelled" and status.cancelled:
         return (
@@ -163,7 +163,7 @@ def _way_past(target: Ref, result: GateResult) -> str:
 
 
 def what_remains(record: Record) -> str:
-    """Of an object that has been let go."""
+    """Of an object whose deletion has been allowed."""
     status, target = record.status, record.spec.target
     erasing = _being_erased(record)
     parts = [f"Waiting for the storage to erase {some(erasing)}."] if erasing else []

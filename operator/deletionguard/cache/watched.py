@@ -150,12 +150,12 @@ class WatchedObject:
 
     @property
     def marked(self) -> bool:
-        """Whether it carries the finalizer of a container."""
+        """Whether it carries the finalizer of a parent."""
         return names.MARKER_FINALIZER in self.finalizers
 
     @property
     def cascades(self) -> bool:
-        """Whether it is a deployer whose deletion deletes what it tracks."""
+        """Whether it is an application whose deletion deletes what it tracks."""
         deploys = self.facts.deploys
         if deploys is None or not deploys.cascades:
             return False
@@ -172,7 +172,7 @@ class WatchedObject:
 
     @property
     def kept_for(self) -> str | None:
-        """For an object that we made or parked: the name of the record in whose care it is."""
+        """For an object that we made or retained: the name of the record in whose care it is."""
         return self.labels.get(names.RECORD_LABEL)
 
     @property

@@ -1,7 +1,7 @@
 """Whether every pod that wrote to a claim is known to have stopped.
 
 A kubelet reports a pod as Succeeded or Failed before it removes it. A pod that leaves the API without that
-was deleted by force, and its containers may still run. A VolumeAttachment shows when its node lets go, but a
+was deleted by force, and its containers may still run. A VolumeAttachment shows when its node unmounts, but a
 driver that needs no attachment leaves no sign.
 """
 
@@ -22,7 +22,7 @@ class Writers:
     def __init__(self) -> None:
         self.forced: dict[str, str] = {}  # By the claim's UID: the last pod that was deleted by force.
         self._stopped: dict[str, set[str]] = {}  # By a Terminating claim's UID: the pods that ended well.
-        self._detached: set[str] = set()  # Volumes whose driver shows when a node lets go.
+        self._detached: set[str] = set()  # Volumes whose driver shows when a node unmounts.
 
     def note_departure(self, gone: WatchedObject, graph: ObjectGraph) -> None:
         if gone.is_a(POD):

@@ -69,7 +69,7 @@ class GateProgress(NamedTuple):
 
     cleared: bool
     recheck_at: datetime | None = None
-    keep_volume_for: timedelta | None = None  # The longest time that a cleared gate wants it parked.
+    keep_volume_for: timedelta | None = None  # The longest time that a cleared gate wants it retained.
 
 
 class _Entry(NamedTuple):
@@ -128,7 +128,7 @@ class GateEngine:
         return GateProgress(not waiting_guards, recheck_at)
 
     async def can_be_saved(self) -> bool:
-        """Whether each preserving gate could work for this object, which is still whole."""
+        """Whether each preserving gate could work for this object, which is not Terminating yet."""
         possible = True
         for gate, result, applies in self._entries(preserving=True):
             if not applies:
@@ -182,7 +182,7 @@ class GateEngine:
     async def retain_after_override(
         self, saver: Saver, keep_for: timedelta, progress: GateProgress
     ) -> GateProgress:
-        """An overridden claim's volume is parked even if no gate has saved it, as under a lock alone."""
+        """An overridden claim's volume is retained even if no gate has saved it, as under a lock alone."""
         status = self.context.record.status
         if progress.keep_volume_for is not None:
             return progress
@@ -237,7 +237,7 @@ class GateEngine:
             yield _Entry(gate, results[gate.key.label, gate.gate.name, gate.gate.type], applies)
 
     def _is_barred(self) -> bool:
-        """A lock, or terms that we do not have, lets no guard's gates start."""
+        """A lock, or a stored spec that is missing, lets no guard's gates start."""
         bars = [result for result in self.context.record.status.gates if result.type in BARS]
         for bar in bars:
             self._enter(bar, self.waiver() or (_LOCKED if bar.type == LOCK else _UNKNOWN_SPEC))
@@ -275,7 +275,7 @@ class GateEngine:
         return outcome
 
     def _keep_earlier_result(self, result: GateResult) -> None:
-        """With the budget spent. A skip depends on who asks, so it stands only for the same person."""
+        """Runs once the budget is used. A skip depends on who asks, so it stands only for the same person."""
         stored = self.context.cluster.state.records.get(self.context.obj.uid)
         same_person = (
             stored is not None and stored.spec.last_attempt.by == self.context.record.spec.last_attempt.by
@@ -297,7 +297,7 @@ class GateEngine:
         return outcome.recheck_at
 
     def _may_be_waived(self, result: GateResult, outcome: Outcome) -> bool:
-        """Overriding a whole object forfeits no snapshot that can be had. Nothing forfeits the parking."""
+        """An override before the DELETE forfeits no snapshot that can be had. None forfeits the volume."""
         status = self.context.record.status
         if result.cleared or outcome.inconclusive:
             return False

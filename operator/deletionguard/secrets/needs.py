@@ -182,7 +182,7 @@ def saved_with(state: ClusterState, record: Record, claim_name: str) -> dict[str
     """Returns a save's Secrets. A restored claim with no copies of its own has its source record's."""
     found: dict[str, KeptSecret] = {}
     uids = [save.uid for save in catalog.saves_in([record]) if save.name == claim_name]
-    for uid in uids:  # It grows as lenders are found.
+    for uid in uids:  # It grows as source records are found.
         found = state.index(SecretIndex).of_claim(uid) | found
         for source in state.source_records_of(uid):
             is_same_tenant = source.spec.namespace_uid == record.spec.namespace_uid
