@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import sys
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -108,3 +109,10 @@ def test_no_two_policies_share_a_name():
 )
 def test_no_plan_awaits_anything(plan):
     assert not any(isinstance(node, ast.Await | ast.AsyncFunctionDef) for node in nodes_by_file()[Path(plan)])
+
+
+def test_no_test_package_hides_a_standard_module():
+    """Pytest imports a folder that has an __init__.py under its bare name."""
+    packages = {path.parent.name for path in Path(__file__).parent.glob("*/__init__.py")}
+    assert "support" in packages
+    assert packages & sys.stdlib_module_names == set()
