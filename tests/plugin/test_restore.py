@@ -14,6 +14,7 @@ from tests.plugin.steps import (
     RETAIN,
     SNAPSHOT_ONLY,
     as_json,
+    await_copy,
     delete_all,
     fails,
     let_the_operator_guard,
@@ -175,6 +176,7 @@ def test_an_empty_recreated_claim_is_saved_and_replaced_once(kube, ns, guarded):
     kube.ready(workload)
     assert [each["metadata"]["name"] for each in kube.list(GUARD, ns)] == ["guard"] * guarded
 
+    await_copy(kube, newer)
     again = tenant.cli("restore", "sts/db", "--yes")
     assert uid(kube.bound(ns, "data-db-0")) == uid(back)
     assert f"--uid {uid(newer)}" in again.stderr
