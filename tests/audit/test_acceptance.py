@@ -70,10 +70,16 @@ def test_an_id_changes_with_what_is_at_stake(plan):
     assert len({name for [name] in found}) == len(found)
 
 
+def test_the_claims_of_one_stateful_set_in_two_overlays_have_two_ids(git):
+    both = [build.statefulset(NS, when_deleted="Delete"), SETTINGS]
+    git.put({"a/a.yaml": both, "b/a.yaml": both}).put({"a/a.yaml": SETTINGS, "b/a.yaml": SETTINGS})
+    assert len(set(ids(git.plan()))) == 2
+
+
 def test_an_id_outlasts_a_rebase_and_not_another_edit(git):
     def plan_on(base, edit):
         files = {
-            "a/kustomization.yaml": {"resources": ["gone.yaml", "a.yaml"]},
+            "a/kustomization.yaml": {"resources": ["gone", "a.yaml"]},
             "a/a.yaml": [*base, SETTINGS],
         }
         git.put(files | {"b/b.yaml": [*base, CLAIM]})

@@ -63,6 +63,16 @@ def patched(image):
     return kustomization("a", "b", "c", patches=[{"patch": patch}])
 
 
+def post_rendered(kind, patch):
+    return helm_release(
+        postRenderers=[{"kustomize": {"patches": [{"target": {"kind": kind}, "patch": patch}]}}]
+    )
+
+
+def elsewhere(revision):
+    return argo_application("a", "b", NS, targetRevision=revision)
+
+
 def clean_up(events):
     job = build.manifest(
         "batch/v1", "Job", NS, "tidy", spec={"template": build.job_template("kubectl delete -n a pvc --all")}
@@ -146,6 +156,11 @@ EDITS = {
         LOSES,
     ),
     "Application's image tag": (remote(values="image: {tag: a}"), remote(values="image: {tag: b}"), PASSES),
+    "Application's releaseName, with storage": (
+        remote(valuesObject=STORED),
+        remote(valuesObject=STORED, releaseName="board"),
+        LOSES,
+    ),
     "Application's releaseName": (remote(), remote(releaseName="board"), UNCHECKED),
     "image tag of a chart in another repository": (in_git(), in_git("image: {tag: b}"), PASSES),
     "other value of that chart": (in_git(), in_git("replicas: 2"), PASSES),
@@ -153,6 +168,11 @@ EDITS = {
     "minor version of that chart": (in_git(), in_git(revision="v3.2.0"), PASSES),
     "commit of that chart": (in_git(revision="1a2b3c4"), in_git(revision="1f9e8d7"), UNCHECKED),
     "image in a patch of a source elsewhere": (patched("a:1"), patched("a:2"), PASSES),
+    "minor version of a source elsewhere": (elsewhere("v1.2.0"), elsewhere("v1.3.0"), PASSES),
+    "major version of a source elsewhere": (elsewhere("v1.2.0"), elsewhere("v2.0.0"), UNCHECKED),
+    "postRenderer for a Deployment": (helm_release(), post_rendered("Deployment", "replicas: 2"), PASSES),
+    "postRenderer for its volumes": (helm_release(), post_rendered("Deployment", "volumes: []"), UNCHECKED),
+    "postRenderer for a claim": (helm_release(), post_rendered("PersistentVolumeClaim", "a: b"), UNCHECKED),
     "chart without storage removed": (helm_release(), None, UNCHECKED),
     "chart with storage removed": (FORUM, None, LOSES),
     "chart that keeps its claim removed": (helm_release(marked(KEEP)), None, UNCHECKED),

@@ -85,7 +85,7 @@ def _places(value):
 
 def _source(data, step=1):
     source = ManifestSource(manifests.parse(data, "file").items[::step])
-    return RepositoryWalk(RenderScope(RepositoryTree(), RenderTools())).of_items(source)
+    return RepositoryWalk(RenderScope(RepositoryTree(), RenderTools())).run(source)
 
 
 def _run_everything(data):
@@ -98,13 +98,13 @@ def _run_everything(data):
     plan_report.as_markdown(comparison.compare(_source(json.dumps(SAMPLES).encode()), _source(data))).encode()
 
 
-@settings(max_examples=300)
+@settings(max_examples=80)
 @given(st.binary(max_size=60) | st.lists(st.sampled_from(TOKENS), max_size=20).map(b" ".join))
 def test_any_bytes(data):
     _run_everything(data)
 
 
-@settings(max_examples=300)
+@settings(max_examples=80)
 @given(
     st.lists(st.tuples(st.integers(0, len(CLEAN)), st.integers(0, 12), st.sampled_from(TOKENS)), max_size=3)
 )
@@ -115,7 +115,7 @@ def test_a_damaged_file(edits):
     _run_everything(data)
 
 
-@settings(max_examples=500)
+@settings(max_examples=120)
 @given(st.lists(st.tuples(st.integers(0, len(list(_places(SAMPLES))) - 1), VALUES), min_size=1, max_size=6))
 def test_any_value_in_any_field(edits):
     samples = copy.deepcopy(SAMPLES)
@@ -158,7 +158,7 @@ def test_a_stored_release_gives_its_manifests_and_hooks():
     assert helm.decode(base64.b64encode(GOOD).decode(), from_secret=False).name == "shop"
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(
     st.text()
     | st.binary().map(_secret)

@@ -63,6 +63,12 @@ STRANDING = {
     ),
     "workload turns to a new claim": ([CLAIM, APP], [CLAIM, OTHER, ON_OTHER], "data"),
     "workload turns to an emptyDir": ([CLAIM, APP], [CLAIM, build.deployment(NS, volumes=SCRATCH)], "data"),
+    "workload no longer mounts it": ([CLAIM, APP], [CLAIM, build.deployment(NS)], "data"),
+    "another workload takes the claim": (
+        [CLAIM, APP],
+        [CLAIM, build.deployment(NS), build.deployment(NS, "b", claims=["data"])],
+        None,
+    ),
     "Deployment becomes a StatefulSet": ([KEPT, APP], [build.statefulset(NS, "app")], "data"),
     "claim with a retained volume renamed": (
         [RETAINING, build.claim(NS, storageClassName="safe")],

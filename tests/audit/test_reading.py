@@ -77,8 +77,8 @@ SAVED = {
 def _essence(result):
     for each in result.get("findings", []) + result.get("deletions", []):
         del each["source"]
-        each.pop("entryPoint", None)
-    return {key: value for key, value in result.items() if key not in ("skipped", "notes")}
+        each.update(entryPoint=None, id=None)
+    return {key: value for key, value in result.items() if key not in ("skipped", "notes", "toAccept")}
 
 
 @pytest.mark.parametrize("way", SAVED)
@@ -122,6 +122,7 @@ BROKEN = {
     "no-break space": (CLAIM.replace("apiVersion: ", "apiVersion:\xa0"), 1, "no-break space"),
     "pasted from Markdown": (f"```yaml\n{CLAIM}```\n", 1, "code fence"),
     "cut JSON": ('{\n"kind": "List",\n"items": [', 4, "not valid YAML or JSON"),
+    "half a character": ('{"a": "\\ud800"}', 1, "half of a character"),
     "Latin-1": ("a: 1\n# für\n".encode("latin-1"), 2, "not valid UTF-8"),
     "control character": ("a: 1\nb: \x1b\n", 2, "U+001B"),
     "missing separator": (CLAIM + CLAIM, 12, "`---` missing"),

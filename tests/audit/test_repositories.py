@@ -292,13 +292,13 @@ def test_a_wrong_command_names_its_cause(arguments, cause, git, monkeypatch):
 def test_what_no_longer_renders_is_unchecked_and_not_taken_for_deleted(git):
     result = git.put(FLUX).put(FLUX | {"parts/disk/claim.yaml": None}).plan()
     [unchecked] = result["unchecked"]
-    assert "parts/disk/claim.yaml: there is no such file" in unchecked["why"]
+    assert (unchecked["what"], "there is no such file" in unchecked["why"]) == ("parts/disk/claim.yaml", True)
     assert (result["deletions"], result["exit"]) == ([], 2)
 
 
 def test_what_never_rendered_fails_only_a_change_that_could_matter(git):
     deployment = yaml.safe_dump(build.deployment(None))
-    files = {"a/kustomization.yaml": {"resources": ["gone.yaml", "app.yaml"]}, "a/app.yaml": deployment}
+    files = {"a/kustomization.yaml": {"resources": ["gone", "app.yaml"]}, "a/app.yaml": deployment}
     files |= {"b/a.yaml": CLAIM, "tasks.yaml": "a: {{ b }} c\n"}
     git.put(files).put(
         files | {"a/app.yaml": deployment.replace("invalid/app", "invalid/app:2"), "tasks.yaml": "{{"}

@@ -9,7 +9,14 @@ from hypothesis import strategies as st
 
 from deletionguard.audit import comparison, files
 from tests.audit.helpers import NS, SYNC, annotated, as_json, dump, guard
-from tests.audit.repositories import application_set, argo_application, helm_release, lay_out, losses
+from tests.audit.repositories import (
+    application_set,
+    argo_application,
+    chart_files,
+    helm_release,
+    lay_out,
+    losses,
+)
 from tests.install.flux import kustomization
 from tests.support import build
 
@@ -65,8 +72,8 @@ TREES = st.lists(st.tuples(FOLDERS, FILES), min_size=2, max_size=7).map(
 def test_any_tree_compared_with_itself_has_no_finding(tree):
     with tempfile.TemporaryDirectory() as scratch:
         old, new = (str(lay_out(Path(scratch, side), tree)) for side in ("old", "new"))
-        change = files.ManifestReader().between(old, new)
-        for sides in (change.render(), change.render_reached()):
+        change = files.Change(*map(files.ManifestReader().side, (old, new)))
+        for sides in (change.render(), change.render_reached()[:2]):
             result = comparison.compare(*sides)
             assert (result.deletions, result.context.unchecked) == ([], [])
 
@@ -87,7 +94,7 @@ def test_a_file_that_a_sparse_checkout_leaves_out_is_not_removed(git):
 
 
 def test_two_copies_in_one_checkout_have_the_same_faults(git):
-    tree = {"a/kustomization.yaml": {"resources": ["gone.yaml"]}, "b.yaml": [CLAIM, BROKEN]}
+    tree = {"a/kustomization.yaml": {"resources": ["gone", "gone.yaml"]}, "b.yaml": [CLAIM, BROKEN]}
     old, new = (lay_out(git.directory / side, tree) for side in ("old", "new"))
     assert as_json("plan", old, new)["exit"] == 0
 
@@ -123,6 +130,23 @@ def test_a_claim_that_no_longer_parses_is_unchecked_and_not_taken_for_deleted(pl
     assert (result["deletions"], result["exit"]) == ([], 2)
 
 
+def test_a_listed_file_that_was_never_there_hides_no_loss_beside_it(git):
+    listed = {"kustomization.yaml": {"resources": ["gone.yaml", "a.yaml"]}}
+    result = git.put(listed | {"a.yaml": CLAIM}).put(listed | {"a.yaml": SETTINGS}).plan()
+    assert (losses(result), result["unchecked"], "gone.yaml" in result["notes"][0]) == (
+        {"pvc prod/data"},
+        [],
+        True,
+    )
+
+
+def test_a_chart_that_gets_its_first_application_is_not_taken_for_deleted(git):
+    remote = {"name": "forum", "version": "1.0.0", "repository": "https://charts.example.com"}
+    chart = chart_files("a", {}, values={"forum": {"persistence": {"size": "1Gi"}}}, dependencies=[remote])
+    result = git.put(chart).put(chart | {"argo.yaml": argo_application("app", "a", NS)}).plan()
+    assert (result["deletions"], result["exit"]) == ([], 2)
+
+
 def test_a_chart_that_leaves_the_repository_is_not_taken_for_deleted(git):
     chart = {
         "chart/Chart.yaml": {"apiVersion": "v2", "name": "forum", "version": "3.1.0"},
@@ -153,3 +177,13 @@ def with_remote_base(version="1.2.0", resources=("claim.yaml",), **patch):
 )
 def test_a_patch_of_a_remote_base_does_not_hide_the_rest_of_its_folder(edit, code, git):
     assert git.put(with_remote_base()).put(with_remote_base(**edit)).plan()["exit"] == code
+
+
+def test_a_folder_that_a_bootstrapped_flux_does_not_deploy_is_not_called_lost(git):
+    cluster = {"cluster/flux.yaml": [kustomization("root", "ops", "cluster"), kustomization("a", "ops", "a")]}
+    git.put(cluster | {"a/a.yaml": CLAIM, "old/a.yaml": build.claim(NS, "old")})
+    result = git.put(cluster | {"a/a.yaml": SETTINGS}).plan()
+    assert (losses(result), "seems to deploy it" in result["unchecked"][0]["why"]) == (
+        {"pvc prod/data"},
+        True,
+    )

@@ -106,7 +106,7 @@ def test_a_guard_counts_only_while_the_operator_holds_the_object_for_it(kube, ns
         ("guard-not-ready", "idle"),
         ("guard-not-holding", "no-rights"),
     ]
-    assert "lets go after lingerFor" in finding(report, "claim")["protection"][0]
+    assert "allows its deletion after lingerFor" in finding(report, "claim")["protection"][0]
     assert [each["object"]["name"] for each in report["protected"]] == ["kept"]
 
 

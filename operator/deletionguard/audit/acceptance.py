@@ -1,11 +1,11 @@
 """Gives each finding an ID, and reads the IDs that a person has accepted."""
 
-import hashlib
 import posixpath
 import re
 
+from deletionguard.api import names
+from deletionguard.audit.findings import Finding
 from deletionguard.audit.objects import Unchecked, text
-from deletionguard.audit.plan import PlannedDeletion
 
 TRAILER = "Deletionguard-Accept"
 ID = re.compile("[0-9a-f]{8}")
@@ -13,7 +13,7 @@ ID = re.compile("[0-9a-f]{8}")
 _TRAILER_LINE = re.compile(rf"^\s*{TRAILER}\s*:(.*)", re.IGNORECASE | re.MULTILINE)
 
 
-def id_of(finding: PlannedDeletion | Unchecked, folder: str) -> str:
+def id_of(finding: Finding, folder: str) -> str:
     """Depends on where the finding is and on what is at stake, and on no commit or line number."""
     stake: tuple[object, ...]
     if isinstance(finding, Unchecked):
@@ -22,9 +22,7 @@ def id_of(finding: PlannedDeletion | Unchecked, folder: str) -> str:
         item, place = finding.item, finding.item.entry_point
         volume = [text(item.spec, name) for name in ("storageClassName", "volumeName")]
         stake = (finding.outcome.value, item.cluster, *item.key, str(finding.data), *volume)
-    return hashlib.sha256(
-        ascii((posixpath.normpath(posixpath.join(folder, place)), *stake)).encode()
-    ).hexdigest()[:8]
+    return names.digest(ascii((posixpath.normpath(posixpath.join(folder, place)), *stake)), length=8)
 
 
 def split(written: str) -> list[str]:

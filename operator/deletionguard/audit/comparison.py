@@ -9,27 +9,23 @@ from deletionguard.audit import acceptance, blind_spots, harm, objects, placemen
 from deletionguard.audit.data import is_operated
 from deletionguard.audit.edits import SyncTool
 from deletionguard.audit.files import Change
+from deletionguard.audit.findings import HARMS, Finding, PlannedDeletion, PlanOutcome
 from deletionguard.audit.inventory import AuditContext
 from deletionguard.audit.objects import Item, Unchecked
 from deletionguard.audit.phrase import some
-from deletionguard.audit.plan import ChangePlan, PlannedDeletion, PlanOutcome
+from deletionguard.audit.plan import ChangePlan
 from deletionguard.audit.source import ManifestSource
 
-HARMS = (PlanOutcome.STRANDED, PlanOutcome.NEEDED)
-LOSSES = (PlanOutcome.UNGUARDED, *HARMS)
 # What their removal does depends on the rest of the repository. So does that of any custom resource.
 _FAR_REACHING = {objects.CLAIM, objects.VOLUME, objects.NAMESPACE, objects.CRD, objects.STATEFUL_SET}
 _FAR_REACHING |= {objects.STORAGE_CLASS, objects.SECRET, objects.FOLDER, harm.DRIVER}
-_APPS = re.compile(r"argoproj\.io/v1|kustomize\.toolkit\.fluxcd\.io/v")
-
-Finding = PlannedDeletion | Unchecked
+_MAY_DEPLOY = re.compile(rf"argoproj\.io/v1|kustomize\.toolkit\.fluxcd\.io/v|{objects.GENERATED}")
 
 
 @dataclass
 class Comparison:
     deletions: list[PlannedDeletion]  # Worst first.
     context: AuditContext
-    has_several_environments: bool
     ids: dict[Finding, str] = field(default_factory=dict)  # Of the losses, and of what is unchecked.
     accepted: set[str] = field(default_factory=set)
     failing: list[Finding] = field(default_factory=list)
@@ -47,22 +43,16 @@ class Comparison:
 
 def of_change(change: Change, namespace: str | None = None, tool: SyncTool | None = None) -> Comparison:
     """Renders the rest of the repository only if the verdict can depend on it."""
-    sides = change.render_reached()
-    result = compare(*sides, namespace, tool, is_checkout=change.is_checkout)
-    if change.skipped and _needs_the_rest(result, *sides):
-        sides = change.render()
-        result = compare(*sides, namespace, tool, is_checkout=change.is_checkout)
-    context = result.context
-    if change.skipped:
-        context.notes.append(f"Folders and charts that the change does not reach: {change.skipped}.")
-    elif change.is_checkout and not any(side.items for side in sides) and not context.unchecked:
-        context.notes.append("The repository holds no manifests.")
-        if not change.is_empty():
-            context.unchecked.append(
-                Unchecked("the repository", "no manifests were found in it", is_wrong_input=True)
-            )
-    findings: list[Finding] = [deletion for deletion in result.deletions if deletion.outcome in LOSSES]
-    result.ids = {found: acceptance.id_of(found, change.folder) for found in (*findings, *context.unchecked)}
+    before, after, skipped = change.render_reached()
+    result = compare(before, after, namespace, tool)
+    if skipped and _needs_the_rest(result, before, after):
+        result = compare(*change.render(), namespace, tool)
+    elif skipped:
+        result.context.notes.append(f"Folders and charts that the change does not reach: {skipped}.")
+    elif change.messages and not (before.items or after.items or result.context.unchecked):
+        result.context.unchecked += [Unchecked("the repository", "it has no manifests", is_wrong_input=True)]
+    losses: list[Finding] = [it for it in result.deletions if it.outcome in (PlanOutcome.UNGUARDED, *HARMS)]
+    result.ids = {it: acceptance.id_of(it, change.folder) for it in (*losses, *result.context.unchecked)}
     return result
 
 
@@ -77,59 +67,50 @@ def _needs_the_rest(result: Comparison, before: ManifestSource, after: ManifestS
 
 
 def compare(
-    before: ManifestSource,
-    after: ManifestSource,
-    namespace: str | None = None,
-    tool: SyncTool | None = None,
-    *,
-    is_checkout: bool = False,
+    before: ManifestSource, after: ManifestSource, namespace: str | None = None, tool: SyncTool | None = None
 ) -> Comparison:
     environments = placement.inventories(namespace, before, after)
     context = report.context_of([new for _, new in environments])
-    broken = _add_unreadable(context, before, after, is_checkout)
+    broken = _add_unreadable(context, before, after)
     unknown = {item.key for part in broken for item in before.items if _may_be(part, item, before)}
-    plans = [ChangePlan(old, new, tool, unknown) for old, new in environments]
-    deletions = sorted((found for plan in plans for found in plan.deletions), key=lambda found: found.order)
-    context.notes += blind_spots.notes(context.unseen, failures=True)
-    context.notes += dict.fromkeys(note for plan in plans for note in plan.notes)
-    context.unchecked += [found for plan in plans for found in plan.unchecked]
+    deletions: list[PlannedDeletion] = []
+    for plan in (ChangePlan(old, new, tool, unknown) for old, new in environments):
+        context.notes += [f"{guard} is not Ready: {why}." for guard, why in plan.unknown_targets]
+        for found in plan.findings():
+            if isinstance(found, PlannedDeletion):
+                deletions.append(found)
+            elif found not in context.unchecked:
+                context.unchecked.append(found)
     _add_undeployed_files(context, before, after)
-    context.unchecked = list(dict.fromkeys(context.unchecked))
-    context.notes += _caveats(deletions)
-    if not is_checkout:
-        context.skipped = before.skipped + after.skipped
-        context.notes += _empty_sides(before, after)
-    return Comparison(deletions, context, len(environments) > 1)
+    context.notes += [*blind_spots.notes(context.unseen, failures=True), *_caveats(deletions, before, after)]
+    context.skipped = before.skipped + after.skipped if before.named else []
+    return Comparison(sorted(deletions, key=lambda found: found.order), context)
 
 
-def _add_unreadable(
-    context: AuditContext, before: ManifestSource, after: ManifestSource, is_checkout: bool
-) -> list[Unchecked]:
+def _add_unreadable(context: AuditContext, before: ManifestSource, after: ManifestSource) -> list[Unchecked]:
     """Blames the change only for what differs, and gives that part of the new side."""
-    with_manifests = {item.file for side in (before, after) for item in side.items} if is_checkout else None
-    old, new = (list(_unreadable_manifests(side, with_manifests)) for side in (before, after))
+    files = {item.file for item in (*before.items, *after.items)}
+    old, new = (list(_unreadable_manifests(side, files)) for side in (before, after))
     gone, added = _not_in(old, new), _not_in(new, old)
     edited = {part.path for part in added}
-    context.unchecked += [part for part in gone if part.is_wrong_input or part.path not in edited] + added
+    fixed = [part for part in gone if part.is_wrong_input or part.path not in edited]
+    context.unchecked += dict.fromkeys(fixed + added)
     if same := [f"{part.what} ({part.why})" for part in new if part not in added]:
         context.notes.append(f"Not readable, and not touched by this change: {some(same, 3)}.")
     return added
 
 
-def _unreadable_manifests(side: ManifestSource, with_manifests: set[str] | None) -> Iterator[Unchecked]:
-    """Leaves out a checkout's other files."""
+def _unreadable_manifests(side: ManifestSource, with_manifests: set[str]) -> Iterator[Unchecked]:
+    """Leaves out the other files of a checkout, whose sides have no names."""
     for part in side.unchecked:
-        if (
-            with_manifests is None
-            or part.path in with_manifests
-            or re.search(r"apiVersion|\A\Z", part.at_stake)
-        ):
+        if side.named or part.path in with_manifests or "apiVersion" in part.at_stake or not part.at_stake:
             yield part._replace(path=side.relative(part.path))
 
 
 def _not_in(these: list[Unchecked], those: list[Unchecked]) -> list[Unchecked]:
     ours, theirs = (Counter(part.at_stake or part.path for part in parts) for parts in (these, those))
-    return [part for part in these if part.is_wrong_input or (part.at_stake or part.path) in ours - theirs]
+    ours -= theirs
+    return [part for part in these if part.is_wrong_input or (part.at_stake or part.path) in ours]
 
 
 def _may_be(part: Unchecked, item: Item, before: ManifestSource) -> bool:
@@ -143,32 +124,26 @@ def _may_be(part: Unchecked, item: Item, before: ManifestSource) -> bool:
     return part.is_wrong_input or ((has_kind or not kinds) and (has_name or not names or "{{" in stated))
 
 
-def _empty_sides(before: ManifestSource, after: ManifestSource) -> Iterator[str]:
-    for name, side in (("OLD", before), ("NEW", after)):
-        if not side.items and not side.unchecked:
-            yield f"{name} holds no manifests. If a command wrote it, check that it succeeded."
-
-
 def _add_undeployed_files(context: AuditContext, before: ManifestSource, after: ManifestSource) -> None:
     """Names the changed files that nothing lists, though something that was not rendered may."""
     deployed_now = {item.file for item in after.items}
     hiding = (unseen for app in context.unseen for unseen in app.unseen)
-    may_be_deployed = any(
-        it.what == objects.GENERATED or (it.failed and _APPS.search(str(it.inputs))) for it in hiding
-    )
+    suspects = (str(it.inputs) if it.failed else it.what for it in hiding)
     changed = []
     for path, contents in before.undeployed.items():
         now = after.undeployed.get(path)
         edit = now != contents and blind_spots.difference([contents], [now])
         if edit and not any(file.endswith(path) for file in deployed_now):
             changed.append(Unchecked(path, "changed, and what did not render may deploy it", path, edit))
-    if may_be_deployed:
+    if changed and any(map(_MAY_DEPLOY.search, suspects)):
         context.unchecked += changed
     elif paths := [found.what for found in changed]:
         context.notes.append(f"Changed, but nothing in the repository lists or deploys it: {some(paths, 3)}.")
 
 
-def _caveats(deletions: list[PlannedDeletion]) -> Iterator[str]:
+def _caveats(deletions: list[PlannedDeletion], old: ManifestSource, new: ManifestSource) -> Iterator[str]:
     without_data = (deletion.item for deletion in deletions if deletion.outcome == PlanOutcome.NO_DATA)
     if kinds := sorted({item.key.kind for item in without_data if is_operated(item)}):
         yield f"A manifest cannot show what a controller deletes with its resource: {some(kinds)}."
+    for side in (side for side in (old, new) if side.named and not side.items and not side.unchecked):
+        yield f"{'OLD' if side is old else 'NEW'} holds no manifests. Did the command that wrote it fail?"

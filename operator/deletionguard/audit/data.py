@@ -16,6 +16,7 @@ _COMPOSITION_FIELDS = (
 CROSSPLANE_FIELDS = (*_COMPOSITION_FIELDS, "forProvider", "deletionPolicy", "managementPolicies", "claimRef")
 _MANAGED_FINALIZER = "finalizer.managedresource.crossplane.io"
 _COMPOSING_FINALIZERS = {"finalizer.apiextensions.crossplane.io", "composite.apiextensions.crossplane.io"}
+_BUILT_IN = ("foregroundDeletion", "orphan")
 _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 _CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
 # Their finalizers belong to the deletion machinery, which other rules follow.
@@ -39,11 +40,7 @@ class DataFinder:
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
         classes = inventory.of_kind(objects.STORAGE_CLASS)
-        self._default_classes = [
-            storage_class
-            for storage_class in classes
-            if storage_class.annotations.get(_DEFAULT_CLASS) == "true"
-        ]
+        self._default_classes = [it for it in classes if it.annotations.get(_DEFAULT_CLASS) == "true"]
 
     def at_risk(self, item: Item) -> DataAtRisk | None:
         if item.kind == objects.CLAIM:
@@ -64,13 +61,11 @@ class DataFinder:
         if volume := self._inventory.volume_of(claim):
             policy = text(volume.spec, "persistentVolumeReclaimPolicy") or "Retain"
             return policy != "Retain", Phrase("volume {} has reclaim policy {}", volume.key.name, policy)
-        storage_class = self.class_of(claim)
+        found = self.class_of(claim)
         bound_by_hand = text(claim.spec, "volumeName") and not self._inventory.context.live
-        if storage_class and not bound_by_hand:
-            policy = text(storage_class.body, "reclaimPolicy") or "Delete"
-            return policy != "Retain", Phrase(
-                "class {} has reclaim policy {}", storage_class.key.name, policy
-            )
+        if found and not bound_by_hand:
+            policy = text(found.body, "reclaimPolicy") or "Delete"
+            return policy != "Retain", Phrase("class {} has reclaim policy {}", found.key.name, policy)
         return True, Phrase("reclaim policy not seen, so taken as Delete")
 
     def class_of(self, claim: Item) -> Item | None:
@@ -104,7 +99,7 @@ class DataFinder:
         elif not any(claim.implied for claim in claims):
             return None
         rule = "statefulset-deletes-claims" if policies else "statefulset-claims"
-        return DataAtRisk(rule, what, claims, _sizes(claims), on_volumes=True)
+        return DataAtRisk(rule, what, claims, list(map(_size, claims)), on_volumes=True)
 
     def _crd(self, crd: Item) -> DataAtRisk:
         kind, context = defines(crd), self._inventory.context
@@ -114,16 +109,12 @@ class DataFinder:
             count = Phrase("they could not be counted")
         else:
             count = Phrase("{} in these manifests", counted(len(self._inventory.of_kind(kind)), "instance"))
-        return DataAtRisk(
-            "crd", Phrase("every {} ({})", kind[1], count), sizes=[str(context.instance_counts.get(kind, 0))]
-        )
+        what = Phrase("every {} ({})", kind[1], count)
+        return DataAtRisk("crd", what, sizes=[str(context.instance_counts.get(kind, 0))])
 
     def _is_managed(self, item: Item) -> bool:
-        return (
-            dig(item.spec, "forProvider") is not None
-            or _MANAGED_FINALIZER in item.finalizers
-            or {"crossplane", "managed"} <= set(self._inventory.categories(item))
-        )
+        is_marked = dig(item.spec, "forProvider") is not None or _MANAGED_FINALIZER in item.finalizers
+        return is_marked or {"crossplane", "managed"} <= set(self._inventory.categories(item))
 
     def is_crossplane(self, item: Item) -> bool:
         return (
@@ -142,24 +133,18 @@ class DataFinder:
 
     def _crossplane(self, item: Item) -> DataAtRisk | None:
         if not self._is_managed(item):
-            return DataAtRisk(
-                "crossplane-claim", Phrase("the external resources that Crossplane composed for it")
-            )
-        if deletes_externally(item):
-            return DataAtRisk(
-                "crossplane-managed", Phrase("the external resource that Crossplane manages for it")
-            )
-        return None
+            return DataAtRisk("crossplane-claim", Phrase("the external resources that Crossplane composed"))
+        what = Phrase("the external resource that Crossplane manages for it")
+        return DataAtRisk("crossplane-managed", what) if deletes_externally(item) else None
 
     def _custom(self, item: Item) -> DataAtRisk | None:
         if claims := self._erasable_claims(self._inventory.descendants(item)):
-            return DataAtRisk(
-                "owns-claims", Phrase("{}, which it owns", _claims(claims)), claims, _sizes(claims), True
-            )
+            what = Phrase("{}, which it owns", _claims(claims))
+            return DataAtRisk("owns-claims", what, claims, list(map(_size, claims)), True)
         if not self._inventory.context.live and (parts := storage.of_resource(item)):
             what = Phrase("the volumes that it seems to ask for: {}", storage.described(parts))
             return DataAtRisk("asks-for-storage", what, sizes=storage.sizes(parts), on_volumes=True)
-        if finalizers := foreign_finalizers(item):
+        if finalizers := [it for it in item.finalizers if it not in _BUILT_IN and not names.is_ours(it)]:
             return DataAtRisk("finalizer", Phrase("whatever its controller cleans up ({})", some(finalizers)))
         return None
 
@@ -177,23 +162,9 @@ def deletes_externally(managed: Item) -> bool:
     return "Delete" in actions or text(managed.spec, "deletionPolicy") != "Orphan"
 
 
-def foreign_finalizers(item: Item) -> list[str]:
-    built_in = ("foregroundDeletion", "orphan")
-    return [
-        finalizer
-        for finalizer in item.finalizers
-        if finalizer not in built_in and not names.is_ours(finalizer)
-    ]
-
-
 def _size(claim: Item) -> str:
-    return text(claim.body, "status", "capacity", "storage") or text(
-        claim.spec, "resources", "requests", "storage"
-    )
-
-
-def _sizes(claims: list[Item]) -> list[str]:
-    return [_size(claim) for claim in claims]
+    bound = text(claim.body, "status", "capacity", "storage")
+    return bound or text(claim.spec, "resources", "requests", "storage")
 
 
 def _claims(claims: list[Item]) -> Phrase:

@@ -26,6 +26,7 @@ _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _HELM_SOURCE = re.compile(r"^# Source: (\S.*)$", re.MULTILINE)
 _NOT_YAML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 _NEEDS_ESCAPE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")  # In YAML, though not in JSON.
+_HALF_A_PAIR = re.compile("[\ud800-\udfff]")
 _SPACE = re.compile(r"\s*")
 _TYPED = re.compile(r"[-+]?\.?[0-9][0-9a-fox_.+-]*|true|false|yes|no|on|off|y|n", re.IGNORECASE)
 _DOCUMENT_START = re.compile(r"^(?=---(?:\s|$))", re.MULTILINE)
@@ -50,16 +51,8 @@ class Document(NamedTuple):
     chart_file: str = ""  # From the `# Source:` comment that Helm puts above what it renders.
 
 
-def read(data: bytes) -> Iterator[Document]:
-    """Yields the documents that are not empty. Raises Unreadable at the first that cannot be read."""
-    for found in read_each(data):
-        if isinstance(found, Unreadable):
-            raise found
-        yield found
-
-
-def read_each(data: bytes) -> Iterator[Document | Unreadable]:
-    """Goes on past a YAML document that cannot be read."""
+def read(data: bytes) -> Iterator[Document | Unreadable]:
+    """Yields the documents that are not empty, and an error for each that cannot be read."""
     try:
         text = _decode(data)
         with suppress(json.JSONDecodeError):  # Flow style, or JSON with `---` or comments.
@@ -127,22 +120,17 @@ def _json(text: str) -> Iterator[Document]:
             value, end = decoder.raw_decode(text, start)
         except RecursionError:
             raise Unreadable(_TOO_DEEP, line) from None
-        if _too_deep(value):
+        if _is_too_deep(value):
             raise Unreadable(_TOO_DEEP, line)
+        if _HALF_A_PAIR.search(json.dumps(value, ensure_ascii=False)):
+            raise Unreadable("a \\u escape stands for half of a character", line)
         if value is not None:
             yield Document(value, line)
 
 
-def _too_deep(value: Any) -> bool:
-    level = [value] if isinstance(value, dict | list) else []
-    for _ in range(MAX_DEPTH):
-        children = (
-            collection.values() if isinstance(collection, dict) else collection for collection in level
-        )
-        level = [child for group in children for child in group if isinstance(child, dict | list)]
-        if not level:
-            return False
-    return True
+def _is_too_deep(value: Any, room: int = MAX_DEPTH) -> bool:
+    members = value.values() if isinstance(value, dict) else value
+    return isinstance(value, dict | list) and (not room or any(_is_too_deep(it, room - 1) for it in members))
 
 
 def _yaml(text: str) -> Iterator[Document | Unreadable]:

@@ -1,7 +1,6 @@
 """Finds edits that delete an object although it stays in the manifests: forced replacements and hooks."""
 
 import re
-from collections.abc import Callable
 from typing import Any, Literal
 
 from deletionguard.api.resources import GroupKind
@@ -12,6 +11,7 @@ from deletionguard.audit.phrase import Phrase
 from deletionguard.audit.routes import SYNC_OPTIONS, flux_option
 
 SyncTool = Literal["argocd", "flux", "helm"]
+_Tool = SyncTool | None
 
 _HELM_HOOK, _ARGO_HOOK = "helm.sh/hook", "argocd.argoproj.io/hook"
 _HELM_UPGRADE_HOOKS = {"pre-upgrade", "post-upgrade"}
@@ -37,9 +37,7 @@ _IMMUTABLE: dict[GroupKind, str] = {
 _DEFAULTS = {"spec.volumeMode": "Filesystem", "spec.podManagementPolicy": "OrderedReady", "type": "Opaque"}
 
 
-def replacement(
-    before: Item, after: Item, app: Item | None, tool: SyncTool | None, syncs: Callable[[], bool]
-) -> Phrase | None:
+def replacement(before: Item, after: Item, app: Item | None, tool: _Tool, syncs: bool) -> Phrase | None:
     """Says why the tool deletes the object and makes it again. `syncs` says if anything beside it changed."""
     if hook := _hook_replacement(before, after, tool, syncs):
         return hook
@@ -49,7 +47,7 @@ def replacement(
     always_replaced = "Replace=true" in (*argo_options, *shared_options)
     if by_argo and always_replaced and before.kind not in (objects.CRD, objects.NAMESPACE):
         only_if_edited = "ApplyOutOfSyncOnly=true" in shared_options
-        if is_edited(before, after) or (not only_if_edited and syncs()):
+        if before.body != after.body or (not only_if_edited and syncs):
             return Phrase("deleted and made again, empty, by a sync with {}", "Force=true,Replace=true")
     by_flux = tool in ("flux", None) and _flux_forces(before, after, app)
     if (by_flux or by_argo) and (changed := _immutable_change(before, after)):
@@ -58,15 +56,9 @@ def replacement(
     return None
 
 
-def is_edited(before: Item, after: Item) -> bool:
-    return before.body != after.body
-
-
 def _flux_forces(before: Item, after: Item, app: Item | None) -> bool:
-    is_applied = (
-        flux_option(after, "ssa") not in ("ignore", "ifnotpresent")
-        and flux_option(after, "reconcile") != "disabled"
-    )
+    is_applied = flux_option(after, "ssa") not in ("ignore", "ifnotpresent")
+    is_applied &= flux_option(after, "reconcile") != "disabled"
     is_marked = "enabled" in (flux_option(before, "force"), flux_option(after, "force"))
     return is_applied and (is_marked or bool(app and flag(app.spec, "force")))
 
@@ -98,47 +90,40 @@ def _shrinks(before: Item, after: Item) -> bool:
     return old != new and are_sizes and to_bytes(new) < to_bytes(old)
 
 
-def is_hook(item: Item, tool: SyncTool | None) -> bool:
+def is_hook(item: Item, tool: _Tool) -> bool:
     by_argo = tool == "argocd" and _ARGO_HOOK in item.annotations
     return by_argo or (tool in ("helm", "argocd") and _HELM_HOOK in item.annotations)
 
 
-def _runs_at_each_change(hook: Item, tool: SyncTool | None) -> bool:
+def _runs_at_each_change(hook: Item, tool: _Tool) -> bool:
     if tool in ("argocd", None) and _ARGO_HOOK in hook.annotations:
         return not _ARGO_SYNC_HOOKS.isdisjoint(hook.options(_ARGO_HOOK))
     events = {"helm": _HELM_UPGRADE_HOOKS, "flux": set()}.get(tool or "", _HELM_HOOKS_IN_A_SYNC)
     return not events.isdisjoint(hook.options(_HELM_HOOK))
 
 
-def _hook_replacement(
-    before: Item, after: Item, tool: SyncTool | None, syncs: Callable[[], bool]
-) -> Phrase | None:
+def _hook_replacement(before: Item, after: Item, tool: _Tool, syncs: bool) -> Phrase | None:
     becomes_hook = _HELM_HOOK in after.annotations and _HELM_HOOK not in before.annotations
     if becomes_hook and tool in ("helm", None) and not helm.keeps(before):
         return Phrase("it becomes a hook, so Helm takes it out of the release and deletes it")
     is_meant_to_rerun = after.kind in (("batch", "Job"), objects.POD)
     if is_meant_to_rerun or not _runs_at_each_change(after, tool):
         return None
-    policies = {
-        *after.options(f"{_HELM_HOOK}-delete-policy"),
-        *after.options(f"{_ARGO_HOOK}-delete-policy"),
-    } - {""}
+    policies = {it for by in (_HELM_HOOK, _ARGO_HOOK) for it in after.options(f"{by}-delete-policy")} - {""}
     is_deleted = not policies or not policies <= {"hook-failed", "HookFailed"}
     is_spared_crd = after.kind == objects.CRD and tool == "helm"
-    if is_deleted and not is_spared_crd and (is_edited(before, after) or syncs()):
+    if is_deleted and not is_spared_crd and (before.body != after.body or syncs):
         return Phrase("it is a hook, which each upgrade or sync deletes")
     return None
 
 
-def deleting_hook(item: Item, tool: SyncTool | None, *, on_removal: bool) -> str | None:
+def deleting_hook(item: Item, tool: _Tool, *, on_removal: bool) -> str | None:
     """Quotes the command of a hook that would run now and seems to delete data."""
     events = {*item.options(_HELM_HOOK), *item.options(_ARGO_HOOK)}
     at_removal = not events.isdisjoint(("pre-delete", "post-delete", "PreDelete", "PostDelete"))
     runs = at_removal if on_removal else _runs_at_each_change(item, tool)
     if not runs or item.kind not in objects.WORKLOADS:
         return None
-    command = " ".join(
-        text(value) for path, value in leaves(item.spec) if re.search(r"\.(command|args)\.", path)
-    )
+    command = " ".join(text(it) for path, it in leaves(item.spec) if re.search(r"\.(command|args)\.", path))
     found = _DELETES_DATA.search(command[:100_000])
     return found[0] if found else None

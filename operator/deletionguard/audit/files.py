@@ -5,8 +5,10 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from deletionguard.audit.documents import read_limited
 from deletionguard.audit.objects import Unchecked
@@ -23,56 +25,36 @@ from deletionguard.audit.source import ManifestSource
 STDIN = "-"
 
 
-class Side:
-    """Is a folder or a file that can be rendered more than once."""
+class Side(NamedTuple):
+    """Is a folder or a file, read once and ready to be rendered."""
 
-    def __init__(self, scope: RenderScope, file: str | None = None) -> None:
-        self.scope = scope
-        self._content = RepositoryScan(scope) if file is None else _named_file(file)
-
-    def walk(
-        self, reach: PartialRender | None = None, old: RepositoryWalk | None = None
-    ) -> tuple[RepositoryWalk, ManifestSource]:
-        """Renders it. `old` is the walk of a plan's other side."""
-        walk, content = RepositoryWalk(self.scope, reach), self._content
-        if isinstance(content, ManifestSource):
-            return walk, walk.of_items(content)
-        source = walk.of_tree(content)
-        if old and (dropped := walk.dropped_since(old)):
-            if reach:
-                reach.skipped.clear()
-            source = RepositoryWalk(self.scope, reach, dropped).of_tree(content)
-        return walk, replace(source, named=self.scope.named)
+    scope: RenderScope
+    content: RepositoryScan | ManifestSource
 
 
+@dataclass
 class Change:
-    def __init__(self, old: Side, new: Side, messages: str | None = None) -> None:
-        self._old, self._new = old, new
-        self.messages = messages or ""  # Of the commits since the base.
-        self.is_checkout = messages is not None
-        self.folder = new.scope.folder if self.is_checkout else ""
-        self.skipped = 0  # How many renders the last call left out.
+    old: Side
+    new: Side
+    folder: str = ""  # Within the checkout.
+    messages: str = ""  # Of the commits since the base.
 
-    def render(
-        self, reaches: Sequence[PartialRender | None] = (None, None)
-    ) -> tuple[ManifestSource, ManifestSource]:
-        self.skipped = 0
-        walk, before = self._old.walk(reaches[0])
-        return before, self._new.walk(reaches[1], walk)[1]
+    def render(self, *parts: PartialRender) -> tuple[ManifestSource, ManifestSource]:
+        old, new = RepositoryWalk(self.old.scope, *parts[:1]), RepositoryWalk(self.new.scope, *parts[1:])
+        before, after = old.run(self.old.content), new.run(self.new.content)
+        if dropped := new.dropped_since(old):
+            after = RepositoryWalk(self.new.scope, *parts[1:]).run(self.new.content, dropped)
+        return before, after
 
-    def render_reached(self) -> tuple[ManifestSource, ManifestSource]:
-        """Renders what the change reaches, and what that needs."""
+    def render_reached(self) -> tuple[ManifestSource, ManifestSource, int]:
+        """Renders what the change reaches and what that needs, and counts the renders that it skips."""
         wanted: set[str] = set()
         while True:
             old, new = PartialRender(wanted), PartialRender(wanted)
-            before, after = self.render((old, new))
+            before, after = self.render(old, new)
             if not (more := also_needed(old, new, before.items, after.items)):
-                self.skipped = len(new.skipped)
-                return before, after
+                return before, after, len(new.skipped)
             wanted |= more
-
-    def is_empty(self) -> bool:
-        return self._old.scope.tree.has_same_files(self._new.scope.tree)
 
 
 class ManifestReader:
@@ -84,7 +66,8 @@ class ManifestReader:
         folders = {real: path for real, path in distinct.items() if path != STDIN and os.path.isdir(real)}
         source, loose = ManifestSource(), ManifestSource()
         for path in folders.values():
-            _, found = self._side(path).walk()
+            scope, scan = self.side(path)
+            found = RepositoryWalk(scope).run(scan)
             for item in found.items if len(folders) > 1 else ():
                 item.entry_point = os.path.join(path, item.entry_point)
             source.extend(found)
@@ -92,11 +75,8 @@ class ManifestReader:
         for real, path in distinct.items():
             if real not in folders and real not in already_read:
                 loose.extend(_named_file(path))
-        source.extend(RepositoryWalk(self._scope).of_items(loose))
+        source.extend(RepositoryWalk(self._scope).run(loose))
         return source
-
-    def between(self, old: str, new: str) -> Change:
-        return Change(self._side(old), self._side(new))
 
     @contextmanager
     def since(self, base: str, folder: str | None) -> Iterator[Change]:
@@ -109,13 +89,14 @@ class ManifestReader:
         with checkout.trees(commit) as trees:
             if not any(tree.is_folder(inside) for tree in trees):
                 raise GitError(f"there is no folder {folder}, neither now nor in {base}")
-            old, new = (Side(replace(self._scope, tree=tree, folder=inside)) for tree in trees)
-            yield Change(old, new, checkout.messages_since(commit))
+            scopes = (replace(self._scope, tree=tree, folder=inside) for tree in trees)
+            old, new = (Side(scope, RepositoryScan(scope)) for scope in scopes)
+            yield Change(old, new, inside, checkout.messages_since(commit))
 
-    def _side(self, path: str) -> Side:
+    def side(self, path: str) -> Side:
         """Reads nothing outside a folder's checkout; if it is in none, nothing outside the folder."""
         if path == STDIN or not os.path.isdir(path):
-            return Side(self._scope, path)
+            return Side(self._scope, _named_file(path))
         try:
             checkout = Checkout(Path(path))
             root, tree = checkout.root, checkout.working_tree()
@@ -123,7 +104,8 @@ class ManifestReader:
             root, tree = Path(path).resolve(), RepositoryTree()
         inside = _below(root, path)
         tree.add_folder_from_disk(root, inside)  # Also what Git ignores, as it often does rendered output.
-        return Side(replace(self._scope, tree=tree, folder=inside, named=os.path.normpath(path)))
+        scope = replace(self._scope, tree=tree, folder=inside, named=os.path.normpath(path))
+        return Side(scope, RepositoryScan(scope))
 
 
 def _below(root: Path, path: str) -> str:
@@ -133,9 +115,8 @@ def _below(root: Path, path: str) -> str:
 
 def _named_file(path: str) -> ManifestSource:
     source = ManifestSource(named="standard input" if path == STDIN else path)
-    source.add_file(
-        source.named, lambda: read_limited(sys.stdin.buffer) if path == STDIN else read_file(path)
-    )
+    read = partial(read_limited, sys.stdin.buffer) if path == STDIN else partial(read_file, path)
+    source.add_file(source.named, read)
     if source.skipped:
         why = "holds no Kubernetes manifests: nothing in it has an apiVersion, a kind and a name"
         if Path(path).name in (*kustomize.FILE_NAMES, "Chart.yaml"):

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from deletionguard.audit.objects import Item, Key
+from deletionguard.audit.objects import Item, Key, Unchecked
+from deletionguard.audit.phrase import Phrase
 from deletionguard.audit.routes import Route
 
 
@@ -44,3 +45,35 @@ class Protected:
     key: Key
     by: list[str]
     overlay: str = ""
+
+
+class PlanOutcome(StrEnum):
+    UNGUARDED = "unguarded"
+    STRANDED = "stranded"  # This and the next are for harm that deletes no claim.
+    NEEDED = "needed"
+    GUARDED = "guarded"
+    RETIRED = "retired"
+    NO_DATA = "no-data"
+    KEPT = "kept"
+
+
+@dataclass(eq=False)
+class PlannedDeletion:
+    item: Item
+    outcome: PlanOutcome
+    cause: Phrase
+    data: Phrase | None = None
+    guards: list[Key] = field(default_factory=list)
+    reasons: list[Phrase] = field(default_factory=list)  # How each guard helps, or why it does not.
+    remarks: list[Phrase] = field(default_factory=list)
+    contents_unseen: bool = False  # It counts as data only because what it holds could not be seen.
+    is_partial: bool = False  # The object stays, and some of its storage goes.
+    claim: Item | None = None  # Stands for the claims of that storage.
+
+    @property
+    def order(self) -> tuple[int, bool, Key]:
+        return list(PlanOutcome).index(self.outcome), self.contents_unseen, self.item.key
+
+
+Finding = PlannedDeletion | Unchecked
+HARMS = (PlanOutcome.STRANDED, PlanOutcome.NEEDED)

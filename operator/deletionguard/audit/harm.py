@@ -1,32 +1,25 @@
 """Finds harm that deletes no claim: data is left behind, or loses what it depends on."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import partial
 
 from deletionguard.api import names
 from deletionguard.audit import objects, passwords, storage, workloads
 from deletionguard.audit.data import DataFinder, is_operated
+from deletionguard.audit.findings import PlannedDeletion, PlanOutcome
 from deletionguard.audit.inventory import Inventory
 from deletionguard.audit.objects import Item, Key, dig, entries, pairs, text
+from deletionguard.audit.passwords import PASSWORD_KEY
 from deletionguard.audit.phrase import Phrase, some
 from deletionguard.audit.removals import Removals
 from deletionguard.audit.routes import cascades
 
 DRIVER = ("storage.k8s.io", "CSIDriver")
 # The parameters by which a storage class names what holds its volumes.
-_POOLS = {
-    "pool": "CephBlockPool",
-    "dataPool": "CephBlockPool",
-    "fsName": "CephFilesystem",
-    "clusterID": "CephCluster",
-}
-
-
-class Harm(NamedTuple):
-    item: Item
-    why: Phrase
-    data: Phrase
+_POOLS = {"pool": "CephBlockPool", "fsName": "CephFilesystem", "clusterID": "CephCluster"}
+_SOURCES = ("volumeName", "selector", "dataSource", "dataSourceRef")
 
 
 class HarmFinder:
@@ -34,11 +27,14 @@ class HarmFinder:
         self._old, self._new, self._removals = old, new, removals
         self._data = DataFinder(old)
         self._added = [item for key, item in new.items.items() if key not in old.items]
-        self._empty = [
-            item for item in self._added if item.kind == objects.CLAIM and self._starts_empty(item)
-        ]
+        self._empty = [it for it in self._added if it.kind == objects.CLAIM and self._starts_empty(it)]
+        self._starts_on = {user: claim for claim in self._empty for user in new.users(claim)}
+        self._running: dict[object, list[Item]] = defaultdict(list)  # New workloads, by image and by name.
+        for item in (item for item in self._added if item.key.group == "apps"):
+            for sign in (_image(item), item.key[2:]):
+                self._running[sign].append(item)
 
-    def stranded(self) -> Iterator[Harm]:
+    def stranded(self) -> Iterator[PlannedDeletion]:
         """Yields the data that stays in the cluster while its application starts without it."""
         for claim in self._old.of_kind(objects.CLAIM):
             users = [user for user in self._old.users(claim) if user.key.group == "apps"]
@@ -46,80 +42,64 @@ class HarmFinder:
             if is_erased or not self._removals.unknown.isdisjoint((claim, *users)):
                 continue
             if why := self._left_behind(claim, users) or next(self._replacements(claim, users), None):
-                yield Harm(claim, why, self._data.described(claim))
-        yield from self._renamed()
+                yield PlannedDeletion(claim, PlanOutcome.STRANDED, why, self._data.described(claim))
 
-    def _renamed(self) -> Iterator[Harm]:
+    def renamed(self) -> Iterator[PlannedDeletion]:
         for item in (*self._removals.deleted, *self._removals.spared):
             is_left = bool(item.unseen) and not cascades(item)
             parts = [part for part in _parts(item) if is_left or part.is_retained or part.marks]
             if parts and (successor := self._successor(item)):
-                yield Harm(item, Phrase("{} starts with new claims", successor), storage.described(parts))
+                why = Phrase("{} starts with new claims", successor)
+                yield PlannedDeletion(item, PlanOutcome.STRANDED, why, storage.described(parts))
 
     def _starts_empty(self, claim: Item) -> bool:
-        has_source = any(
-            dig(claim.spec, name) for name in ("volumeName", "selector", "dataSource", "dataSourceRef")
-        )
         is_restored = claim.annotations.get(names.RESTORE_FROM, "none") != "none"
-        return not (has_source or is_restored or self._new.volume_of(claim))
+        return not (any(dig(claim.spec, it) for it in _SOURCES) or is_restored or self._new.volume_of(claim))
 
     def _left_behind(self, claim: Item, users: list[Item]) -> Phrase | None:
         after = self._new.items.get(claim.key)
         if claim in self._removals.deleted and after and self._starts_empty(after):
             return Phrase("it is made again on a new volume, and the old volume stays")
+        if not (users or after) and (new := next(filter(partial(_is_alike, claim), self._empty), None)):
+            return Phrase("{} takes its place", new)
         for app in (item.app for item in (claim, *users) if item.app and not after):
-            moved = self._new.items.get(app.key, app)
-            if objects.destination_cluster(moved) != objects.destination_cluster(app) and self._starts_empty(
-                claim
-            ):
+            was, now = (objects.destination_cluster(it) for it in (app, self._new.items.get(app.key, app)))
+            if was != now and self._starts_empty(claim):
                 return Phrase("{} starts in another cluster", app)
         return None
 
     def _replacements(self, claim: Item, users: list[Item]) -> Iterator[Phrase]:
-        if not users and claim.key not in self._new.items:
-            yield from (Phrase("{} takes its place", new) for new in self._empty if _is_alike(claim, new))
+        is_taken_over = any(it.key.group == "apps" for it in self._new.users(claim))
         for user in users:
-            for after in (found for found in self._continuations(user) if not _uses(found, claim)):
-                yield from (Phrase("{} starts on {}", after, new) for new in self._empty if _uses(after, new))
-                if _volume_names(user, claim) & _scratch_volumes(after):
-                    yield Phrase("{} starts on an {}", after, "emptyDir")
+            stays = self._new.items.get(user.key)
+            continuations = [stays] if stays else self._running[user.key[2:]] or self._running[_image(user)]
+            for after in (found for found in continuations if not _uses(found, claim)):
+                if after in self._starts_on:
+                    yield Phrase("{} starts on {}", after, self._starts_on[after])
+                elif _turns_to_scratch(user, after, claim) and not is_taken_over:
+                    yield Phrase("{} starts without it", after)
 
-    def _continuations(self, workload: Item) -> list[Item]:
-        """Gives the workload after the change: under its own name, or else new ones that run its image."""
-        if after := self._new.items.get(workload.key):
-            return [after]
-        added = (item for item in self._added if item.key.group == "apps")
-        return [
-            item for item in added if _image(item) == _image(workload) or item.key[2:] == workload.key[2:]
-        ]
-
-    def _successor(self, item: Item) -> Item | None:
+    def _successor(self, item: Item) -> Key | None:
         """Finds the same chart under a new release name, or the same resource under a new name."""
         if not item.unseen:
-            return (
-                self._new.items.get(self._removals.successors[item.key])
-                if item.key in self._removals.successors
-                else None
-            )
-        was = {unseen.what for unseen in item.unseen}
-        charts = {release.name for release in item.unseen_releases}
-        same = [new for new in self._added if charts & {release.name for release in new.unseen_releases}]
-        alike = (new for new in same if storage.of_unseen_releases(new) == storage.of_unseen_releases(item))
-        return next((new for new in alike if was.isdisjoint(unseen.what for unseen in new.unseen)), None)
+            return self._removals.successors.get(item.key)
+        charts, releases = [it.name for it in item.unseen_releases], {it.what for it in item.unseen}
+        same = (new for new in self._added if [it.name for it in new.unseen_releases] == charts)
+        alike = (new for new in same if _parts(new) == _parts(item))
+        return next((new.key for new in alike if releases != {it.what for it in new.unseen}), None)
 
-    def needed(self) -> Iterator[Harm]:
+    def needed(self) -> Iterator[PlannedDeletion]:
         """Yields what is deleted although data that stays depends on it."""
         gone = {_provided(item): item for item in self._removals.deleted}
         for item in self._new.items.values() if gone else ():
             gone.pop(_provided(item), None)
-        dependants: dict[Item, list[Key]] = {}
-        for holder in self._old.items.values() if gone else ():
-            for key in (
-                gone.keys() & set(self._needs(holder, gone)) if holder not in self._removals.deleted else ()
-            ):
-                dependants.setdefault(gone[key], []).append(holder.key)
+        dependants = defaultdict(list)
+        for holder in (it for it in self._old.items.values() if gone and it not in self._removals.deleted):
+            for key in gone.keys() & set(self._needs(holder, gone)):
+                dependants[gone[key]].append(holder.key)
         for item, keys in dependants.items():
-            yield Harm(item, Phrase("removed"), Phrase("the data of {}", some(sorted(keys), 3)))
+            data = Phrase("the data of {}", some(sorted(keys), 3))
+            yield PlannedDeletion(item, PlanOutcome.NEEDED, Phrase("removed"), data)
 
     def _needs(self, holder: Item, gone: dict[Key, Item]) -> Iterator[Key]:
         after = self._new.items.get(holder.key)
@@ -134,12 +114,10 @@ class HarmFinder:
             parts = _parts(after)
             for part in parts:
                 yield from _with_backing(self._old.get(objects.STORAGE_CLASS, "", part.storage_class))
-            if parts or workloads.mounted(after) or workloads.templates(after):
+            if parts or workloads.has_claims(after):
                 namespace = objects.destination_namespace(after) or after.key.namespace
-                used = gone.keys() & {
-                    Key(*objects.SECRET, namespace, name) for name in passwords.secrets_used_by(after)
-                }
-                yield from (key for key in used if passwords.PASSWORD_KEY.search(str(gone[key].body)))
+                used = (Key(*objects.SECRET, namespace, name) for name in passwords.secrets_used_by(after))
+                yield from (key for key in used if key in gone and PASSWORD_KEY.search(str(gone[key].body)))
 
 
 def _parts(item: Item) -> list[storage.StoragePart]:
@@ -148,44 +126,33 @@ def _parts(item: Item) -> list[storage.StoragePart]:
 
 def _provided(item: Item) -> Key:
     """Names what the object gives to others. A SealedSecret or an ExternalSecret gives a Secret."""
-    if item.key.kind.endswith("Secret"):
-        return Key(*objects.SECRET, item.key.namespace, text(item.spec, "target", "name") or item.key.name)
-    if item.key.kind in _POOLS.values():
-        return Key(
-            "", item.key.kind, "", item.key.namespace if item.key.kind == "CephCluster" else item.key.name
-        )
-    return item.key
+    _, kind, namespace, name = item.key
+    if kind.endswith("Secret"):
+        return Key(*objects.SECRET, namespace, text(item.spec, "target", "name") or name)
+    pool = Key("", kind, "", namespace if kind == "CephCluster" else name)
+    return pool if kind in _POOLS.values() else item.key
 
 
-def _with_backing(storage_class: Item | None) -> Iterator[Key]:
-    if storage_class is None:
-        return
-    yield from (storage_class.key, Key(*DRIVER, "", text(storage_class.body, "provisioner")))
-    given = pairs(storage_class.body, "parameters")
-    yield from (Key("", kind, "", given[name]) for name, kind in _POOLS.items() if name in given)
+def _with_backing(found: Item | None) -> Iterator[Key]:
+    """Yields a storage class, its driver, and the pools that it names."""
+    if found:
+        yield from (found.key, Key(*DRIVER, "", text(found.body, "provisioner")))
+        yield from (Key("", kind, "", text(found.body, "parameters", it)) for it, kind in _POOLS.items())
 
 
 def _uses(workload: Item, claim: Item) -> bool:
     """Counts every ordinal of a claim template, since a set that is scaled down has not left its data."""
-    is_from_template = claim.key.name.rpartition("-")[0] in workloads.claim_prefixes(workload)
-    return workload.key.namespace == claim.key.namespace and (
-        is_from_template or claim.key.name in workloads.mounted(workload)
-    )
+    name, prefixes = claim.key.name, workloads.claim_prefixes(workload)
+    is_named = name in workloads.mounted(workload) or name.rpartition("-")[0] in prefixes
+    return is_named and workload.key.namespace == claim.key.namespace
 
 
-def _volume_names(workload: Item, claim: Item) -> set[str]:
-    volumes = entries(workloads.pod_spec(workload), "volumes")
-    mounts = {
-        text(it, "name") for it in volumes if text(it, "persistentVolumeClaim", "claimName") == claim.key.name
-    }
-    return mounts or {claim.key.name.rpartition(f"-{workload.key.name}-")[0]}
-
-
-def _scratch_volumes(workload: Item) -> set[str]:
-    volumes = entries(workloads.pod_spec(workload), "volumes")
-    return {
-        text(it, "name") for it in volumes if isinstance(it, dict) and it.keys() & {"emptyDir", "ephemeral"}
-    }
+def _turns_to_scratch(before: Item, after: Item, claim: Item) -> bool:
+    old, new = (entries(workloads.pod_spec(workload), "volumes") for workload in (before, after))
+    mounts = [it for it in old if text(it, "persistentVolumeClaim", "claimName") == claim.key.name]
+    name = text(mounts[0], "name") if mounts else claim.key.name.rpartition(f"-{before.key.name}-")[0]
+    same = [set(pairs(volume)) for volume in new if text(volume, "name") == name]
+    return bool(same[0] & {"emptyDir", "ephemeral"}) if same else not workloads.has_claims(after)
 
 
 def _image(workload: Item) -> str:

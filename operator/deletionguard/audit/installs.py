@@ -1,4 +1,4 @@
-"""Reads from the manifests how Argo CD and DeletionGuard themselves are installed."""
+"""Reads from the manifests how Flux, Argo CD and DeletionGuard themselves are installed."""
 
 import json
 import re
@@ -10,24 +10,16 @@ from deletionguard.audit.objects import Item, dig, leaves, text
 from deletionguard.cache.settings import ExemptNamespaces
 
 _ARGO_VERSION = re.compile(r"(?:/argocd:|argoproj/argo-cd\b\S*?[/=])v([0-9]{1,4})\.([0-9]{1,4})\.[0-9]")
-_READS_APPLICATION_OPTIONS = (3, 4)
-_SET_POLICY = re.compile(
-    r"applicationsetcontroller\.policy[=:] ?(sync|create-delete)|^--policy\b", re.MULTILINE
-)
-_EXEMPT_FLAG = "--exempt-namespaces="
+_SET_POLICY = re.compile(r"(?m)applicationsetcontroller\.policy[=:] ?(sync|create-delete)|^--policy\b")
 
 
 def mark_obeyed(items: list[Item]) -> None:
     """Marks the Applications and ApplicationSets whose own settings are known to stop a deletion."""
-    if not (apps := [item for item in items if item.kind in (objects.APPLICATION, objects.APPLICATION_SET)]):
-        return
     settings = "\n".join(setting for item in items for setting in _argo_settings(item))
-    versions = [(int(major), int(minor)) for major, minor in _ARGO_VERSION.findall(settings)]
-    for app in apps if versions else ():
-        is_set = app.kind == objects.APPLICATION_SET
-        app.is_obeyed = (
-            not _SET_POLICY.search(settings) if is_set else min(versions) >= _READS_APPLICATION_OPTIONS
-        )
+    if versions := [(int(major), int(minor)) for major, minor in _ARGO_VERSION.findall(settings)]:
+        has_options, has_policy = min(versions) >= (3, 4), not _SET_POLICY.search(settings)
+        for item in items:
+            item.is_obeyed = has_policy if item.kind == objects.APPLICATION_SET else has_options
 
 
 def _argo_settings(item: Item) -> Iterator[str]:
@@ -44,19 +36,18 @@ def _argo_settings(item: Item) -> Iterator[str]:
 
 def exemptions(items: list[Item]) -> list[ExemptNamespaces]:
     """Reads `exemptNamespaces` from the operator's Deployment, or from the values of its release."""
-    given = [dig(release.values, "exemptNamespaces") for item in items for release in item.unseen_releases]
+    given = [json.dumps(dig(it.values, "exemptNamespaces")) for item in items for it in item.unseen_releases]
     for item in (item for item in items if item.kind == ("apps", "Deployment")):
-        flags = (
-            word
-            for main in objects.entries(item.spec, "template", "spec", "containers")
-            for word in objects.words(main, "args")
-        )
-        with suppress(ValueError):
-            given += [
-                json.loads(flag.removeprefix(_EXEMPT_FLAG)) for flag in flags if flag.startswith(_EXEMPT_FLAG)
-            ]
+        given += (text(value).partition("--exempt-namespaces=")[2] for _, value in leaves(item.spec))
     found = []
-    for settings in filter(None, given):
+    for settings in set(given):
         with suppress(ValueError):  # The operator would not start with them.
-            found.append(ExemptNamespaces.model_validate(settings))
+            found.append(ExemptNamespaces.model_validate_json(settings))
     return found
+
+
+def left_over(items: list[Item]) -> set[str]:
+    """Gives the entry points that no cluster seems to use, where Flux deploys its own Kustomization."""
+    if not any(it.kind == objects.KUSTOMIZATION and it.app and it.app.key == it.key for it in items):
+        return set()
+    return {it.entry_point for it in items} - {it.entry_point for it in items if it.app}

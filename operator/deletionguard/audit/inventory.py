@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import product
 
 from deletionguard.api.resources import GroupKind, group_of
 from deletionguard.audit import objects, workloads
@@ -20,9 +21,7 @@ class AuditContext:
     unchecked: list[Unchecked] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
-    unseen: list[Item] = field(
-        default_factory=list
-    )  # GitOps applications and folders that did not render in full.
+    unseen: list[Item] = field(default_factory=list)  # Folders and applications that hide something.
     hidden: set[GroupKind] = field(default_factory=set)
     releases: list[StoredRelease] = field(default_factory=list)
     releases_known_in: set[str] = field(default_factory=set)  # Namespaces whose releases were all read.
@@ -32,6 +31,7 @@ class AuditContext:
     repeated: list[Key] = field(default_factory=list)  # Defined more than once in one place.
     cluster: str = ""  # A GitOps application from another one is here only to explain what it deploys.
     without_namespace: set[Key] = field(default_factory=set)  # Their namespace was assumed.
+    unused: set[str] = field(default_factory=set)  # Entry points that seem to be left over.
     exemptions: list[ExemptNamespaces] = field(default_factory=list)
 
 
@@ -47,34 +47,20 @@ class Inventory:
         self._from_templates: dict[Key, list[Item]] = defaultdict(list)
         self._volumes: dict[Key, Item] = {}
         self._claims: dict[Key, Item] = {}
-        if not context.live:
-            self._imply_claims()
+        for item in [item for item in self.items.values() if not context.live and workloads.templates(item)]:
+            for claim in workloads.implied_claims(item, workloads.ordinals(item)):
+                self.items.setdefault(claim.key, claim)
         for item in self.items.values():
             self._kinds[item.kind].append(item)
             self._namespaces[item.key.namespace].append(item)
-            self._link_owners(item)
+            named = (self.referred(reference, item.key.namespace) for reference in item.owner_references)
+            for owner in filter(None, named):
+                self._owners[item.key][owner] = self._owned[owner.key][item] = None
         self._link_workloads()
         self._link_volumes()
         self._crds = {defines(crd): crd for crd in self.of_kind(objects.CRD)}
-        self.composed_kinds = {
-            (text(xrd.spec, "group"), text(xrd.spec, names, "kind"))
-            for xrd in self.of_kind(objects.XRD)
-            for names in ("names", "claimNames")
-        }
-
-    def _imply_claims(self) -> None:
-        for item in list(self.items.values()):
-            if item.kind == objects.STATEFUL_SET:
-                for claim in workloads.implied_claims(item, workloads.ordinals(item)):
-                    self.items.setdefault(claim.key, claim)
-
-    def _link_owners(self, item: Item) -> None:
-        for reference in item.owner_references:
-            if owner := self.referred(reference, item.key.namespace):
-                self._own(owner, item)
-
-    def _own(self, owner: Item, item: Item) -> None:
-        self._owners[item.key][owner] = self._owned[owner.key][item] = None
+        xrds = product((xrd.spec for xrd in self.of_kind(objects.XRD)), ("names", "claimNames"))
+        self.composed_kinds = {(text(spec, "group"), text(spec, names, "kind")) for spec, names in xrds}
 
     def _link_workloads(self) -> None:
         by_prefix: dict[tuple[str, str], list[Item]] = defaultdict(list)
@@ -91,7 +77,7 @@ class Inventory:
                     self._users[claim.key][workload] = None
                     self._from_templates[workload.key].append(claim)
                     if workloads.deletes(workload, "whenDeleted"):
-                        self._own(workload, claim)
+                        self._owners[claim.key][workload] = self._owned[workload.key][claim] = None
 
     def _link_volumes(self) -> None:
         for volume in self.of_kind(objects.VOLUME):
@@ -105,9 +91,8 @@ class Inventory:
 
     def add_claim(self, stateful_set: Item, claim: Item) -> Item:
         """Adds the claim of an ordinal beyond those that are implied from the start."""
-        self.items[claim.key] = claim
         self._users[claim.key][stateful_set] = None
-        return claim
+        return self.items.setdefault(claim.key, claim)
 
     def get(self, kind: GroupKind, namespace: str, name: str) -> Item | None:
         return self.items.get(Key(*kind, namespace, name))
@@ -157,23 +142,21 @@ class Inventory:
             namespace = self.get(objects.NAMESPACE, "", inner.key.namespace)
             return [*self.owners(inner), self.crd_of(inner), namespace]
 
-        return _closure([item], around)[1:]
+        return _closure(item, around)
 
     def ancestors(self, item: Item) -> list[Item]:
-        return _closure([item], self.owners)[1:]
+        return _closure(item, self.owners)
 
     def descendants(self, item: Item) -> list[Item]:
-        return _closure([item], self.owned)[1:]
+        return _closure(item, self.owned)
 
 
-def _closure(start: list[Item], step: Callable[[Item], Iterable[Item | None]]) -> list[Item]:
-    queue, seen = list(dict.fromkeys(start)), set(start)
-    for item in queue:
-        for found in step(item):
-            if found and found not in seen:
-                seen.add(found)
-                queue.append(found)
-    return queue
+def _closure(start: Item, step: Callable[[Item], Iterable[Item | None]]) -> list[Item]:
+    queue, seen = [start], {start}
+    for found in (found for item in queue for found in step(item) if found and found not in seen):
+        seen.add(found)
+        queue.append(found)
+    return queue[1:]
 
 
 def defines(crd: Item) -> GroupKind:

@@ -48,11 +48,8 @@ class _ClusterReader:
             self._context.unchecked.append(Unchecked(f"the API {version}", why))
         await asyncio.gather(self._namespaces(), self._list(r.CRD, None, page=50))
         kinds = self._custom_kinds(served)
-        await asyncio.gather(
-            *(self._list(resource, self._scope) for resource in _BUILT_IN),
-            *(self._custom(resource) for resource in kinds),
-            self._releases(self._scope),
-        )
+        built_in = (self._list(resource, self._scope) for resource in _BUILT_IN)
+        await asyncio.gather(*built_in, *map(self._custom, kinds), self._releases(self._scope))
         if self._scope:
             await self._beyond_scope(kinds)
         for why, what in sorted(self._refused.items()):
@@ -82,18 +79,11 @@ class _ClusterReader:
 
     def _custom_kinds(self, served: list[discovery.Served]) -> list[Resource]:
         """Takes the kinds from the CRDs, or from discovery if those may not be read."""
+        crds = (item for item in self._items.values() if item.kind == objects.CRD)
+        kinds = [_resource(crd) for crd in crds if served_version(crd)]
         if objects.CRD in self._context.hidden:
-            kinds = [
-                api.resource
-                for api in served
-                if "list" in api.verbs and objects.is_custom(api.resource.group)
-            ]
-        else:
-            kinds = [
-                _resource(item)
-                for item in self._items.values()
-                if item.kind == objects.CRD and served_version(item)
-            ]
+            listable = (api.resource for api in served if "list" in api.verbs)
+            kinds = [resource for resource in listable if objects.is_custom(resource.group)]
         self._context.plurals = {resource.group_kind: resource.plural for resource in kinds}
         return [resource for resource in kinds if resource.group_kind not in _NEVER]
 
@@ -137,18 +127,16 @@ class _ClusterReader:
         """A CRD matters to a namespace whose release ships it or that has instances of it."""
         used = {item.kind for item in self._items.values() if item.key.namespace == self._scope}
         crds = [item for item in self._items.values() if item.kind == objects.CRD]
-        homes = {crd.annotations.get(helm.RELEASE_NAMESPACE, "") for crd in crds if defines(crd) in used}
-        await asyncio.gather(*(self._releases(home, annotated=False) for home in homes - {"", self._scope}))
+        owning = {crd.annotations.get(helm.RELEASE_NAMESPACE, "") for crd in crds if defines(crd) in used}
+        await asyncio.gather(*(self._releases(name, annotated=False) for name in owning - {"", self._scope}))
         routes = Routes(Inventory(self._items.values(), self._context))
         wanted = {defines(crd) for crd in crds if crd.deleted_at or self._may_go(routes, crd, used)}
         wanted -= set(self._context.instance_counts)
         await asyncio.gather(*(self._count(resource) for resource in kinds if resource.group_kind in wanted))
 
     def _may_go(self, routes: Routes, crd: Item, used: set[GroupKind]) -> bool:
-        homes = [
-            route.manager.namespace for route in routes.own(crd) if route.manager and not route.stopped_by
-        ]
-        return self._scope in homes or (bool(homes) and defines(crd) in used)
+        owning = [it.manager.namespace for it in routes.own(crd) if it.manager and not it.stopped_by]
+        return self._scope in owning or (bool(owning) and defines(crd) in used)
 
     async def _count(self, resource: Resource) -> None:
         """Only those that hold up a Terminating CRD are kept: the others are not this audit's subjects."""
@@ -171,19 +159,15 @@ class _ClusterReader:
 
     async def _releases(self, namespace: str | None, *, annotated: bool = True) -> None:
         """Only Helm's own Secrets are opened. Of the others, the metadata shows who tried to keep them."""
-        complete = True
+        complete, where = True, f" in {namespace}" if namespace != self._scope else ""
         for store in (r.SECRET, r.CONFIG_MAP):
-            what = f"{store.plural} (Helm releases)" + (
-                f" in {namespace}" if namespace != self._scope else ""
-            )
+            what = f"{store.plural} (Helm releases){where}"
             listed = await self._metadata(store, namespace, what)
             items = [Item.of(obj) for obj in listed or ()]
             for item in items if annotated else ():
                 if helm.POLICY in item.annotations or SYNC_OPTIONS in item.annotations:
                     self._keep(item.body)
-            opened = await asyncio.gather(
-                *(self._release(store, item, what) for item in _latest_revisions(items))
-            )
+            opened = await asyncio.gather(*(self._release(store, it, what) for it in _latest(items)))
             complete &= listed is not None and all(opened)
         if complete:
             everywhere = (key.name for key in self._items if key[:2] == objects.NAMESPACE)
@@ -210,7 +194,7 @@ def _resource(crd: Item) -> Resource:
     return Resource(f"{group}/{served_version(crd)}", kind, text(crd.spec, "names", "plural"), namespaced)
 
 
-def _latest_revisions(items: Iterable[Item]) -> list[Item]:
+def _latest(items: Iterable[Item]) -> list[Item]:
     """An uninstall goes by the last revision, whatever its status."""
     stored = (item for item in items if item.labels.get("owner") == "helm" and "version" in item.labels)
     by_age = sorted(stored, key=lambda item: number(item.labels, "version"))
@@ -229,13 +213,6 @@ def _slim(obj: Obj) -> Obj:
     elif kind == objects.POD:
         obj |= {"spec": {"volumes": obj["spec"].get("volumes")}, "status": None}
     elif objects.is_custom(kind[0]) and kind not in _WHOLE:
-        kept = (
-            {name: spec[name] for name in CROSSPLANE_FIELDS if name in spec} if isinstance(spec, dict) else {}
-        )
-        return {
-            "apiVersion": obj["apiVersion"],
-            "kind": obj["kind"],
-            "metadata": obj["metadata"],
-            "spec": kept,
-        }
+        kept = {name: value for name in CROSSPLANE_FIELDS if (value := objects.dig(spec, name)) is not None}
+        return {name: obj[name] for name in ("apiVersion", "kind", "metadata")} | {"spec": kept}
     return obj

@@ -51,11 +51,7 @@ _SHAPES: dict[GroupKind, Obj] = {
     objects.CLUSTER_GUARD: {},
 }
 _GROUPS = {kind.lower(): (group, kind) for group, kind in _SHAPES}
-_OUR_KINDS = {
-    (kind.api_version, kind.kind)
-    for kind in vars(resources).values()
-    if isinstance(kind, resources.Resource) and kind.group == names.GROUP
-}
+_RESOURCES = [found for found in vars(resources).values() if isinstance(found, resources.Resource)]
 
 
 @dataclass
@@ -67,7 +63,7 @@ class ParsedFile:
 
 def parse(data: bytes, file: str = "") -> ParsedFile:
     parsed = ParsedFile()
-    for document in documents.read_each(data):
+    for document in documents.read(data):
         if isinstance(document, Unreadable):
             parsed.errors.append(document)
             continue
@@ -122,23 +118,20 @@ def _item(value: Any) -> Item | None:
 def _check_kind(item: Item, known: GroupKind | None) -> None:
     group, kind = item.kind
     is_ours = known in objects.GUARDS or group == names.GROUP
+    is_served = is_ours and any((it.api_version, it.kind) == (item.api_version, kind) for it in _RESOURCES)
     is_misspelt = known and item.kind != known and not is_custom(group) and group != "extensions"
-    if is_misspelt or (is_ours and (item.api_version, kind) not in _OUR_KINDS):
+    if is_misspelt or (is_ours and not is_served):
         raise Unreadable(f"{item.api_version} has no kind {kind}; check `apiVersion` and `kind`")
 
 
 def _check_guard(guard: Item) -> None:
     """Refuses an unknown field, as the API server does. In a cluster, one may be a newer release's."""
-    unknown = [
-        name for name in guard.body if name not in ("apiVersion", "kind", "metadata", "spec", "status")
-    ]
+    unknown = sorted(guard.body.keys() - {"apiVersion", "kind", "metadata", "spec", "status"})
     spec = guard_spec(guard)
     unknown += [f"spec.{name}" for name in spec.unknown_fields()]
     if guard.kind == objects.GUARD:
-        cluster_only = sorted(
-            spec.model_fields_set - {*NamespacedGuardSpec.model_fields, *(spec.model_extra or ())}
-        )
-        unknown += [f"spec.{to_camel(name)}" for name in cluster_only]
+        cluster_only = sorted(GuardSpec.model_fields.keys() - NamespacedGuardSpec.model_fields.keys())
+        unknown += [f"spec.{to_camel(name)}" for name in cluster_only if name in spec.model_fields_set]
     if unknown:
         raise Unreadable(f"the guard {guard.key.name} has the unknown field `{unknown[0]}`")
 
@@ -182,9 +175,7 @@ def guard_spec(item: Item) -> GuardSpec:
     if any((target.name is None) == (target.selector is None) for target in spec.targets):
         raise Unreadable(f"the guard {item.key.name} needs exactly one of name and selector in each target")
     if any(len(gate.model_fields_set - {"name", "timeout", "when"}) != 1 for gate in spec.gates):
-        raise Unreadable(
-            f"the guard {item.key.name} needs exactly one type, such as `snapshot`, in each gate"
-        )
+        raise Unreadable(f"each gate of the guard {item.key.name} needs exactly one type, such as `snapshot`")
     return spec
 
 

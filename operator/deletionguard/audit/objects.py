@@ -36,10 +36,8 @@ XRD = ("apiextensions.crossplane.io", "CompositeResourceDefinition")
 # Kubernetes' own groups have no dot, or one word before `k8s.io`; these few have two.
 _BUILT_IN = re.compile(r"[^.]*|([^.]+|rbac\.authorization|(flowcontrol|internal)\.apiserver)\.k8s\.io")
 # Settings and lines that cannot change which objects there are.
-_IMAGE_SETTING = re.compile(
-    r"(^|[._])(image(\.(repository|registry))?|(new|image_?)?tag|digest)(\.value|\.name)?$|kustomize\.images\.",
-    re.IGNORECASE,
-)
+_IMAGE = r"image(\.repository|\.registry)?|(new|image_?)?tag|digest"
+_IMAGE_SETTING = re.compile(rf"(?i)(^|[._])({_IMAGE})(\.value|\.name)?$|kustomize\.images\.")
 _HARMLESS_LINE = re.compile(r"\s*($|#|(- )?(image|tag|newTag|digest): *[^\s{])")
 _TRUE = frozenset({"true", "yes", "on", "y"})
 _FALSE = frozenset({"false", "no", "off", "n"})
@@ -118,9 +116,7 @@ def members(value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
         yield from value.items()
     elif isinstance(value, list):
-        names = [
-            text(entry, "name") or text(entry, "id") or text(entry, "metadata", "name") for entry in value
-        ]
+        names = [text(it, "name") or text(it, "id") or text(it, "metadata", "name") for it in value]
         are_distinct = all(names) and len(set(names)) == len(names)
         yield from zip(names if are_distinct else map(str, range(len(value))), value, strict=True)
 
@@ -230,6 +226,10 @@ class Item:
         return entries(self.body, "metadata", "ownerReferences")
 
     @property
+    def reference(self) -> dict[str, str]:
+        return {"apiVersion": self.api_version, "kind": self.key.kind, "name": self.key.name}
+
+    @property
     def deleted_at(self) -> str:
         return text(self.body, "metadata", "deletionTimestamp")
 
@@ -275,8 +275,4 @@ def release_name(helm_release: Item) -> str:
 
 def apps_above(item: Item) -> list[Item]:
     """Gives the GitOps applications that deploy it, nearest first."""
-    found = []
-    while item.app:
-        item = item.app
-        found.append(item)
-    return found
+    return [item.app, *apps_above(item.app)] if item.app else []

@@ -49,14 +49,9 @@ class OperatorState:
     def _owner_references(self, item: Item) -> list[Obj]:
         if self._inventory.context.live:
             return item.owner_references
-        named = (
-            self._inventory.referred(reference, item.key.namespace) for reference in item.owner_references
-        )
-        return [
-            {"apiVersion": owner.api_version, "kind": owner.key.kind, "name": owner.key.name}
-            | {"uid": self._uid(owner)}
-            for owner in (*self._inventory.owners(item), *filter(None, named))
-        ]
+        named = (self._inventory.referred(it, item.key.namespace) for it in item.owner_references)
+        owners = (*self._inventory.owners(item), *filter(None, named))
+        return [owner.reference | {"uid": self._uid(owner)} for owner in owners]
 
     def _spec(self, item: Item) -> Obj:
         if item.kind in objects.WORKLOADS:

@@ -2,17 +2,14 @@
 
 import base64
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 
 from deletionguard.audit.objects import SECRET, Item, Key, leaves, pairs, text
 
 PASSWORD_KEY = re.compile(r"passw(or)?d|secret.?key|encryption.?key", re.IGNORECASE)
 _RANDOM = re.compile(rb"[-\w+/=]{8,}")
-_SECRET_NAME = re.compile(
-    r"\.(secretKeyRef\.name|secretRef\.name|secret\.secretName|secret\.name|existingSecret\w*)$"
-)
-_NODE_SECRETS = ("nodeStageSecretRef", "nodePublishSecretRef")
-_NODE_PARAMETERS = ("csi.storage.k8s.io/node-stage-secret", "csi.storage.k8s.io/node-publish-secret")
+_SECRET_NAME = re.compile(r"\.(secret(Key)?Ref\.name|secret\.(secretName|name)|existingSecret\w*)$")
 
 
 def made_up_keys(item: Item, given: bytes) -> tuple[str, ...]:
@@ -23,35 +20,20 @@ def made_up_keys(item: Item, given: bytes) -> tuple[str, ...]:
     for key, encoded in pairs(item.body, "data").items():
         with suppress(ValueError):
             values[key] = base64.b64decode(encoded)
-    passwords = {
-        key: value for key, value in values.items() if PASSWORD_KEY.search(key) and _RANDOM.fullmatch(value)
-    }
-    return tuple(
-        key for key, value in passwords.items() if value not in given and base64.b64encode(value) not in given
-    )
+    random = ((key, it) for key, it in values.items() if PASSWORD_KEY.search(key) and _RANDOM.fullmatch(it))
+    return tuple(key for key, value in random if value not in given and base64.b64encode(value) not in given)
 
 
 def secrets_used_by(workload: Item) -> set[str]:
     return {text(value) for path, value in leaves(workload.spec) if _SECRET_NAME.search(path)}
 
 
-def key_secrets(claim: Item, volume: Item | None, storage_class: Item | None) -> list[Key]:
-    """Gives the Secrets that a node needs to mount the claim's volume."""
-    if volume:
-        named = [
-            (text(volume.spec, "csi", ref, "namespace"), text(volume.spec, "csi", ref, "name"))
-            for ref in _NODE_SECRETS
-        ]
-    else:
-        given = pairs(storage_class.body, "parameters") if storage_class else {}
-        named = [
-            (given.get(f"{use}-namespace", ""), given.get(f"{use}-name", "")) for use in _NODE_PARAMETERS
-        ]
-    filled = (
-        [
-            part.replace("${pvc.namespace}", claim.key.namespace).replace("${pvc.name}", claim.key.name)
-            for part in pair
-        ]
-        for pair in named
-    )
-    return [Key(*SECRET, namespace, name) for namespace, name in filled if namespace]
+def key_secrets(claim: Item, volume: Item | None, storage_class: Item | None) -> Iterator[Key]:
+    """Yields the Secrets that a node needs to mount the claim's volume."""
+    given = pairs(storage_class.body, "parameters") if storage_class else {}
+    for use in ("Stage", "Publish"):
+        named = pairs(volume.spec, "csi", f"node{use}SecretRef") if volume else {}
+        for part in ("namespace", "name") if not volume else ():
+            value = given.get(f"csi.storage.k8s.io/node-{use.lower()}-secret-{part}", "")
+            named[part] = re.sub(r"\$\{pvc\.(name|namespace)\}", lambda it: getattr(claim.key, it[1]), value)
+        yield Key(*SECRET, named.get("namespace", ""), named.get("name", ""))

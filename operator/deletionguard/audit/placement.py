@@ -1,9 +1,10 @@
 """Gives manifests the identity that they would have in a cluster, and tells a repository's clusters apart."""
 
-import posixpath
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from functools import partial
+from itertools import chain
+from posixpath import basename
 
 from deletionguard.api.resources import GroupKind
 from deletionguard.audit import installs, objects
@@ -19,17 +20,7 @@ _CLUSTER_SCOPED = frozenset(
     ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration VolumeAttachment
     VolumeAttributesClass""".split()  # noqa: SIM905  # A list would take 25 lines.
 )
-_CUSTOM_CLUSTER_SCOPED = (
-    objects.CLUSTER_GUARD,
-    objects.SNAPSHOT_CLASS,
-    objects.SNAPSHOT_CONTENT,
-    objects.XRD,
-)
-
-
-class _Origin(NamedTuple):
-    cluster: str
-    entry_point: str
+_CUSTOM_CLUSTER_SCOPED = objects.CLUSTER_GUARD, objects.SNAPSHOT_CLASS, objects.SNAPSHOT_CONTENT, objects.XRD
 
 
 @dataclass
@@ -37,13 +28,17 @@ class _Environment:
     """Groups entry points that can share a cluster, since no two of them define the same object."""
 
     cluster: str
-    origins: list[_Origin] = field(default_factory=list)
+    entry_points: list[str] = field(default_factory=list)
     keys: set[tuple[int, Key]] = field(default_factory=set)  # With the side of the plan.
 
-    def has_same_name(self, origin: _Origin) -> bool:
-        """`guards/prod` more likely goes with `apps/prod` than with `apps/dev`."""
-        name = posixpath.basename(origin.entry_point)
-        return any(posixpath.basename(other.entry_point) == name for other in self.origins)
+    def contents(self, sides: tuple[ManifestSource, ...]) -> list[list[Item]]:
+        """Gives each side's objects, after the GitOps applications that deploy them from another cluster."""
+        origins = {(self.cluster, entry_point) for entry_point in self.entry_points}
+        own = [[it for it in side.items if (it.cluster, it.entry_point) in origins] for side in sides]
+        above = (app for item in chain(*own) for app in objects.apps_above(item))
+        remote = {(app.cluster, app.key) for app in above if app.cluster != self.cluster}
+        apps = ([it for it in side.items if (it.cluster, it.key) in remote] for side in sides)
+        return [first + rest for first, rest in zip(apps, own, strict=True)]
 
 
 def inventories(namespace: str | None, *sides: ManifestSource) -> list[list[Inventory]]:
@@ -52,57 +47,34 @@ def inventories(namespace: str | None, *sides: ManifestSource) -> list[list[Inve
     scopes = _stated_scopes(everything)
     assumed = {item for item in everything if _place(item, scopes, namespace)}
     installs.mark_obeyed(everything)
-    exemptions = installs.exemptions(everything)
-    by_origin: list[dict[_Origin, list[Item]]] = [defaultdict(list) for _ in sides]
-    for grouped, side in zip(by_origin, sides, strict=True):
+    shared = AuditContext(exemptions=installs.exemptions(everything), unused=installs.left_over(everything))
+    environments = _environments(sides)
+    for item in everything if len(environments) > 1 else ():
+        if item.entry_point != "." and not item.overlay.endswith(item.entry_point):
+            item.overlay = " from ".join(filter(None, (item.overlay, item.entry_point)))
+    inventory = partial(_inventory, shared, assumed)
+    return [[inventory(items, it.cluster) for items in it.contents(sides)] for it in environments]
+
+
+def _environments(sides: tuple[ManifestSource, ...]) -> list[_Environment]:
+    keys: dict[tuple[str, str], set[tuple[int, Key]]] = defaultdict(set)
+    for index, side in enumerate(sides):
         for item in side.items:
-            grouped[_Origin(item.cluster, item.entry_point)].append(item)
-    result = []
-    for environment in _environments(by_origin):
-        contents = _contents(environment, by_origin, sides)
-        result.append(
-            [
-                _inventory(items, AuditContext(cluster=environment.cluster, exemptions=exemptions), assumed)
-                for items in contents
-            ]
-        )
-    return result
-
-
-def _contents(
-    environment: _Environment, by_origin: list[dict[_Origin, list[Item]]], sides: tuple[ManifestSource, ...]
-) -> list[list[Item]]:
-    """Gives each side's objects, after the GitOps applications that deploy them from another cluster."""
-    own = [[item for origin in environment.origins for item in grouped[origin]] for grouped in by_origin]
-    remote = (item for items in own for item in items if item.cluster)
-    above = {(app.cluster, app.key) for item in remote for app in objects.apps_above(item)}
-    elsewhere = {place for place in above if place[0] != environment.cluster}
-    return [
-        [item for item in side.items if (item.cluster, item.key) in elsewhere] + items
-        for side, items in zip(sides, own, strict=True)
-    ]
-
-
-def _environments(by_origin: list[dict[_Origin, list[Item]]]) -> list[_Environment]:
-    keys: dict[_Origin, set[tuple[int, Key]]] = defaultdict(set)
-    for side, grouped in enumerate(by_origin):
-        for origin, items in grouped.items():
-            keys[origin] |= {(side, item.key) for item in items}
+            keys[item.cluster, item.entry_point].add((index, item.key))
     environments = [_Environment("")]
-    for origin in sorted(keys, key=lambda origin: (-len(keys[origin]), origin)):
-        in_cluster = (found for found in environments if found.cluster == origin.cluster)
-        fitting = [found for found in in_cluster if found.keys.isdisjoint(keys[origin])]
+    for (cluster, entry_point), own in sorted(keys.items(), key=lambda pair: (-len(pair[1]), pair[0])):
+        fitting = [it for it in environments if it.cluster == cluster and it.keys.isdisjoint(own)]
         if not fitting:
-            fitting.append(_Environment(origin.cluster))
-            environments += fitting
-        chosen = max(fitting, key=lambda found: len(fitting) > 1 and found.has_same_name(origin))
-        chosen.origins.append(origin)
-        chosen.keys |= keys[origin]
+            environments += (fitting := [_Environment(cluster)])
+        # `guards/prod` more likely goes with `apps/prod` than with `apps/dev`.
+        chosen = max(fitting, key=lambda it: basename(entry_point) in map(basename, it.entry_points))
+        chosen.entry_points.append(entry_point)
+        chosen.keys |= own
     return environments
 
 
-def _inventory(items: list[Item], context: AuditContext, assumed: set[Item]) -> Inventory:
-    context.without_namespace = {item.key for item in items if item in assumed}
+def _inventory(shared: AuditContext, assumed: set[Item], items: list[Item], cluster: str) -> Inventory:
+    context = replace(shared, cluster=cluster, without_namespace={it.key for it in items if it in assumed})
     placed: dict[Key, Item] = {}
     apps: dict[Key, dict[Key, None]] = defaultdict(dict)
     repeated: dict[Key, None] = {}
@@ -113,8 +85,7 @@ def _inventory(items: list[Item], context: AuditContext, assumed: set[Item]) -> 
         if earlier is not item and earlier.app is item.app:
             repeated[item.key] = None
             placed[item.key] = _patched(earlier, item)
-    for key, found in apps.items():
-        context.deployed_by[key] = [placed[app] for app in found if app in placed]
+    context.deployed_by = {key: [placed[it] for it in found if it in placed] for key, found in apps.items()}
     context.repeated = list(repeated)
     return Inventory(placed.values(), context)
 

@@ -1,55 +1,22 @@
 """Works out what a change deletes in one environment, and which guard would catch it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from enum import StrEnum
+from dataclasses import replace
+from functools import cache, partial
 
 from deletionguard.api import duration
-from deletionguard.audit import blind_spots, edits, objects, retirement, storage, workloads
-from deletionguard.audit.blind_spots import StorageLoss
+from deletionguard.audit import blind_spots, edits, objects, storage, workloads
+from deletionguard.audit.blind_spots import doubt
 from deletionguard.audit.data import DataAtRisk, DataFinder, is_operated
 from deletionguard.audit.edits import SyncTool
+from deletionguard.audit.findings import Finding, PlannedDeletion, PlanOutcome
 from deletionguard.audit.harm import HarmFinder
 from deletionguard.audit.inventory import Inventory
 from deletionguard.audit.objects import Item, Key, Unchecked, text
 from deletionguard.audit.phrase import Phrase
-from deletionguard.audit.protection import (
-    Cover,
-    GuardCoverage,
-    GuardEffect,
-    Protection,
-    effect_of,
-    is_retired,
-)
-from deletionguard.audit.removals import Cause, Removals
+from deletionguard.audit.protection import Cover, GuardCoverage, GuardEffect, Protection, effect_of
+from deletionguard.audit.removals import Removals
 from deletionguard.audit.routes import cascades
-
-
-class PlanOutcome(StrEnum):
-    UNGUARDED = "unguarded"
-    STRANDED = "stranded"  # This and the next are for harm that deletes no claim.
-    NEEDED = "needed"
-    GUARDED = "guarded"
-    RETIRED = "retired"
-    NO_DATA = "no-data"
-    KEPT = "kept"
-
-
-@dataclass(eq=False)
-class PlannedDeletion:
-    item: Item
-    outcome: PlanOutcome
-    cause: Phrase
-    data: Phrase | None = None
-    guards: list[Key] = field(default_factory=list)
-    reasons: list[Phrase] = field(default_factory=list)  # How each guard helps, or why it does not.
-    remarks: list[Phrase] = field(default_factory=list)
-    contents_unseen: bool = False  # It counts as data only because what it holds could not be seen.
-    is_partial: bool = False  # The object stays, and some of its storage goes.
-
-    @property
-    def order(self) -> tuple[int, bool, Key]:
-        return list(PlanOutcome).index(self.outcome), self.contents_unseen, self.item.key
 
 
 class ChangePlan:
@@ -58,136 +25,105 @@ class ChangePlan:
         self._data = DataFinder(old)
         self._guards, self._guards_after = GuardCoverage(old), GuardCoverage(new)
         self._removals = Removals(old, new, tool, unknown)
-        self._refusals: dict[Key, Protection] = {}
-        self.deletions: list[PlannedDeletion] = []
-        self.unchecked: list[Unchecked] = []
-        self._add_removals()
-        self._add_edits()
-        self._add_hooks()
-        self._add_harm()
-        known = {(guard.key, why) for guard, why in self._guards.unknown_targets()}
-        self.notes = []
-        for guard, why in self._guards_after.unknown_targets():
-            if (guard.key, why) in known:
-                self.notes.append(f"{guard} is not Ready: {why}.")
-            else:
-                self.unchecked.append(blind_spots.doubt(guard, "", why, why))
+        self._refusal = cache(partial(self._protection, on_volumes=False))
+        self._doubtful: set[Item] = set()  # Charts and bases that were not seen, and ask for no storage.
+        self.unknown_targets = list(self._guards_after.unknown_targets())
 
-    def _is_here(self, item: Item) -> bool:
-        return item.implied or item.cluster == self._old.context.cluster
-
-    def _add_removals(self) -> None:
-        for item, causes in self._removals.deleted.items():
-            if self._is_here(item):
-                self.deletions.append(self._deletion(item, causes))
+    def findings(self) -> Iterator[Finding]:
+        deleted = [self._deletion(item) for item in self._removals.deleted if self._is_here(item)]
+        for found in deleted:
+            yield from self._if_seen(found)
         for item, why in self._removals.spared.items():
             if self._is_here(item) and item not in self._removals.deleted:
-                self.deletions.append(PlannedDeletion(item, PlanOutcome.KEPT, why))
+                yield PlannedDeletion(item, PlanOutcome.KEPT, why)
+        yield from self._harms({found.item for found in deleted if found.data} - self._doubtful)
+        yield from map(self._with_guards, self._edits())
+        yield from self._hooks()
         for item in self._removals.in_unseen_charts:
             if at_risk := self._data.at_risk(item):
-                doubt = "its chart is no longer seen, and may not have it (try --fetch)"
-                self.unchecked.append(blind_spots.doubt(item, "", doubt, str(at_risk.what)))
+                yield doubt(item, "", "its chart is no longer seen, and may not have it", at_risk.what)
+        known = {(guard.key, why) for guard, why in self._guards.unknown_targets()}
+        yield from (doubt(it, "", why) for it, why in self.unknown_targets if (it.key, why) not in known)
 
-    def _add_harm(self) -> None:
+    def _is_here(self, item: Item) -> bool:
+        return item.cluster == self._old.context.cluster
+
+    def _if_seen(self, found: PlannedDeletion) -> Iterator[Finding]:
+        """Turns a loss into a doubt if nothing shows that there is data, or that the object is deployed."""
+        if found.outcome == PlanOutcome.UNGUARDED and found.item in self._doubtful:
+            yield doubt(found.item, "", f"it is removed with {found.data}")
+            found = PlannedDeletion(found.item, PlanOutcome.NO_DATA, found.cause)
+        elif found.outcome == PlanOutcome.UNGUARDED and found.item.entry_point in self._old.context.unused:
+            why = f"it is removed with {found.data}, but nothing in this repository seems to deploy it"
+            yield doubt(found.item, f"in {found.item.entry_point}", why)
+            return
+        yield found
+
+    def _harms(self, with_data: set[Item]) -> Iterator[PlannedDeletion]:
         finder = HarmFinder(self._old, self._new, self._removals)
-        lost = {deletion.item for deletion in self.deletions if deletion.data}
-        for outcome, found in (
-            (PlanOutcome.STRANDED, finder.stranded()),
-            (PlanOutcome.NEEDED, finder.needed()),
-        ):
-            for item, why, data in found:
-                is_refused = item in self._removals.deleted and self._protection(item, False).guards
-                if self._is_here(item) and item not in lost and not is_refused:
-                    self.deletions.append(PlannedDeletion(item, outcome, why, data))
+        for found in (*finder.stranded(), *finder.renamed(), *finder.needed()):
+            is_refused = found.item in self._removals.deleted and self._refusal(found.item).guards
+            if self._is_here(found.item) and found.item not in with_data and not is_refused:
+                yield found
 
-    def _add_edits(self) -> None:
-        for before, after in self._survivors():
-            subject = before or after
-            assert subject
-            found = list(blind_spots.judge(before, after))
-            if before and after and is_operated(before) and edits.is_edited(before, after):
-                found += blind_spots.lost_parts(before, after)
-            for result in found:
-                if isinstance(result, Unchecked):
-                    self.unchecked.append(result)
-                else:
-                    self.deletions.append(self._storage_loss(subject, result))
-
-    def _survivors(self) -> Iterator[tuple[Item | None, Item | None]]:
-        """Yields both versions of what stays. A folder has an item only where it hides something."""
+    def _edits(self) -> Iterator[Finding]:
+        """Judges what stays. A folder has an item only on a side where it hides something."""
         for key, before in self._old.items.items():
             after = self._new.items.get(key)
             stays = before not in self._removals.deleted and (after or before.kind == objects.FOLDER)
             if stays and self._is_here(before):
-                yield before, after
+                yield from blind_spots.judge(before, after)
+                if after and is_operated(before) and before.body != after.body:
+                    yield from blind_spots.lost_parts(before, after)
         old_folders = {item.entry_point for item in self._old.items.values()}
         for folder in self._new.of_kind(objects.FOLDER):
             if folder.key not in self._old.items and folder.key.name in old_folders:
-                yield None, folder
+                yield from blind_spots.judge(replace(folder, unseen=[]), folder)
 
-    def _add_hooks(self) -> None:
+    def _with_guards(self, found: Finding) -> Finding:
+        if isinstance(found, PlannedDeletion) and found.claim:
+            protection = self._protection(found.claim, True)
+            found.guards, found.reasons = protection.guards, protection.reasons
+            found.outcome = PlanOutcome.GUARDED if found.guards else found.outcome
+        return found
+
+    def _hooks(self) -> Iterator[Unchecked]:
         removals = self._removals
         running = [(item, False) for item in self._new.items.values() if removals.syncs(item)]
         gone = {item.key for item in removals.deleted}
         for item in self._old.items.values():
-            if (item.app.key if item.app else item.key) in gone or (item in removals.spared and not item.app):
+            if (item.app or item).key in gone or (item in removals.spared and not item.app):
                 running.append((item, True))
         for item, on_removal in running:
             if command := edits.deleting_hook(item, removals.tool_of(item.app), on_removal=on_removal):
                 why = f"this hook will run, and its command has `{command}`"
-                self.unchecked.append(
-                    blind_spots.doubt(item, "", why, str(objects.significant_lines(item.spec)))
-                )
+                yield doubt(item, "", why, objects.significant_lines(item.spec))
 
-    def _storage_loss(self, item: Item, loss: StorageLoss) -> PlannedDeletion:
-        if loss.is_stranded:
-            return PlannedDeletion(item, PlanOutcome.STRANDED, loss.why, storage.described(loss.parts))
-        protection = self._protection(loss.claim, True)
-        outcome = PlanOutcome.GUARDED if protection.guards else PlanOutcome.UNGUARDED
-        data = storage.described(loss.parts)
-        return PlannedDeletion(
-            item, outcome, loss.why, data, protection.guards, protection.reasons, is_partial=True
-        )
-
-    def _deletion(self, item: Item, causes: list[Cause]) -> PlannedDeletion:
-        at_risk, why = self._at_risk(item), causes[0].why
+    def _deletion(self, item: Item) -> PlannedDeletion:
+        at_risk, why = self._at_risk(item), self._removals.deleted[item][0].why
         if at_risk is None:
             return PlannedDeletion(item, PlanOutcome.NO_DATA, why, remarks=list(self._remarks(item)))
-        protection = self._protection(item, at_risk.on_volumes)
+        saved = self._protection(item, at_risk.on_volumes)
         for claim in self._claims_behind(item, at_risk):
-            protection.add(self._protection(claim, True))
-        if not protection.guards:
-            protection.add(self._refused_above(item))
-        found = PlannedDeletion(
-            item, PlanOutcome.UNGUARDED, why, at_risk.what, protection.guards, protection.reasons
-        )
-        found.contents_unseen = at_risk.rule in ("unseen", "unseen-chart")
-        if self._is_meant(item):
+            saved.add(self._protection(claim, True))
+        if not saved.guards:
+            saved.add(self._refused_above(item))
+        found = PlannedDeletion(item, PlanOutcome.UNGUARDED, why, at_risk.what, saved.guards, saved.reasons)
+        found.contents_unseen = at_risk.rule == "unseen"
+        if any(cover.retires(item) for cover in self._retiring(item)):
             found.outcome = PlanOutcome.RETIRED
-        elif protection.guards:
-            found.outcome, found.remarks = PlanOutcome.GUARDED, list(self._retire_entries(item))
-        elif at_risk.rule == "unseen-chart":
-            doubt = f"it is removed with {at_risk.what}"
-            self.unchecked.append(blind_spots.doubt(item, "", doubt, str(at_risk.what)))
-            return PlannedDeletion(item, PlanOutcome.NO_DATA, why)
+        elif saved.guards:
+            found.outcome, found.remarks = PlanOutcome.GUARDED, [it.advice() for it in self._retiring(item)]
         else:
             found.remarks = self._removals.hints(item)
         return found
 
-    def _covers_after(self, item: Item) -> Iterator[Cover]:
-        """Yields its covers with each guard after the change. A workload that stays retires nothing."""
+    def _retiring(self, item: Item) -> Iterator[Cover]:
+        """Yields its covers with a `retired` gate after the change. A workload that stays retires nothing."""
         for cover in self._guards.covers(item):
-            if after := self._guards_after.all.get(cover.guard.item.key):
+            after = self._guards_after.all.get(cover.guard.item.key)
+            if after and any(gate.type == "retired" for gate in after.spec.gates):
                 yield Cover(after, cover.target if cover.target in self._removals.deleted else item)
-
-    def _is_meant(self, item: Item) -> bool:
-        return any(is_retired(cover, item) for cover in self._covers_after(item))
-
-    def _retire_entries(self, item: Item) -> Iterator[Phrase]:
-        for cover in self._covers_after(item):
-            if any(map(retirement.reads_retire, cover.guard.spec.gates)):
-                entry = retirement.as_yaml(cover.guard.item, cover.target)
-                yield Phrase("If this is meant, add to spec.retire of {}: {}", cover.guard, entry)
 
     def _claims_behind(self, item: Item, at_risk: DataAtRisk) -> list[Item]:
         """Finds the claim whose guard also saves this object's data."""
@@ -197,9 +133,7 @@ class ChangePlan:
             return [storage.unknown_claim(item.key.namespace, item)]
         hidden = [unseen for unseen in item.unseen if unseen.hides_objects]
         namespaces = {unseen.release.namespace if unseen.release else None for unseen in hidden}
-        return [
-            storage.unknown_claim(name) for name in namespaces if name is not None and len(namespaces) == 1
-        ]
+        return [storage.unknown_claim(it) for it in namespaces if it is not None and len(namespaces) == 1]
 
     def _at_risk(self, item: Item) -> DataAtRisk | None:
         """Claims are deletions of their own, so their owners and users hold nothing here."""
@@ -210,9 +144,7 @@ class ChangePlan:
         if item.kind in objects.GITOPS_APPS or item.kind == objects.FOLDER:
             return self._app(item)
         if item.kind == objects.XRD:
-            return DataAtRisk(
-                "xrd", Phrase("every composite and claim of its kinds, and their external resources")
-            )
+            return DataAtRisk("xrd", Phrase("every composite and claim of its kinds, with what they manage"))
         at_risk = self._data.at_risk(item)
         if at_risk is None and (volume := self._old.volume_of(item)):
             edited = self._new.items.get(volume.key)
@@ -244,18 +176,15 @@ class ChangePlan:
         is_kept = all(blind_spots.keeps(part, app, is_removed=True) for part in parts)
         if not is_kept or any(map(self._goes, storage.unseen_namespaces(app))):
             return self._data.at_risk(app)
-        asked = (
-            Phrase("asks to keep {}", storage.described(parts)) if parts else Phrase("asks for no storage")
-        )
-        return DataAtRisk("unseen-chart", Phrase("whatever {} makes, which was not seen; it {}", what, asked))
+        self._doubtful.add(app)
+        kept = Phrase("; it asks to keep {}", storage.described(parts)) if parts else Phrase("")
+        return DataAtRisk("unseen", Phrase("whatever {} deployed, which could not be seen{}", what, kept))
 
     def _namespace(self, namespace: Item) -> DataAtRisk | None:
         """Leaves it out where the manifests show what runs in it, since those objects are judged instead."""
         contents = self._old.in_namespace(namespace.key.name)
         is_shown = any(item.kind in objects.WORKLOADS or item.kind == objects.CLAIM for item in contents)
-        releases = (
-            release for item in self._removals.deleted if cascades(item) for release in item.unseen_releases
-        )
+        releases = (it for item in self._removals.deleted if cascades(item) for it in item.unseen_releases)
         if is_shown or any(release.namespace == namespace.key.name for release in releases):
             return None
         return DataAtRisk("unseen", Phrase("whatever is in it, which these manifests do not show"))
@@ -273,10 +202,8 @@ class ChangePlan:
             yield Phrase("its claims stay behind, as its storage settings ask")
 
     def _protection(self, item: Item, on_volumes: bool) -> Protection:
-        in_use = any(
-            user not in self._removals.deleted and self._still_uses(user, item)
-            for user in self._old.users(item)
-        )
+        kept = {user.key for user in self._old.users(item) if user not in self._removals.deleted}
+        in_use = any(item.key.name in workloads.mounted(it) for it in self._new.users(item) if it.key in kept)
         protection, covers = Protection(), self._guards.covers(item)
         for cover in covers:
             protection.add(Protection.by(cover.guard, self._effect(cover, item, on_volumes, in_use)))
@@ -286,10 +213,6 @@ class ChangePlan:
                 late = "{} names it only after this change, which may be too late; merge that first"
                 protection.add(Protection([], [Phrase(late, cover.guard)]))
         return protection
-
-    def _still_uses(self, workload: Item, claim: Item) -> bool:
-        after = self._new.items.get(workload.key)
-        return after is not None and claim.key.name in workloads.mounted(after)
 
     def _effect(self, cover: Cover, item: Item, on_volumes: bool, in_use: bool) -> GuardEffect:
         """The edit of a guard may land before or after the deletion, so both versions must help."""
@@ -307,29 +230,20 @@ class ChangePlan:
         if not duration.parse(linger):
             ends = Phrase("{} stops guarding it in this change, and its lingerFor is {}", cover.guard, linger)
             return GuardEffect(False, ends)
-        return GuardEffect(
-            True, Phrase("{}; it stops guarding in this change, but lingers for {}", effect.reason, linger)
-        )
+        return GuardEffect(True, Phrase("{}; that ends now, but it lingers for {}", effect.reason, linger))
 
     def _refused_above(self, item: Item) -> Protection:
         """An object that goes only with others is safe if a guard refuses each of them, or one above."""
         protection, seen, queue = Protection(), {item}, [item]
-        for deleted in queue:
-            for cause in self._removals.deleted[deleted]:
-                if cause.parent is None:
-                    return Protection()
-                if cause.parent in seen:
-                    continue
-                seen.add(cause.parent)
-                if cause.parent.key not in self._refusals:
-                    self._refusals[cause.parent.key] = self._protection(cause.parent, False)
-                refusal = self._refusals[cause.parent.key]
-                if refusal.guards:
-                    protection.add(
-                        Protection(refusal.guards, [Phrase("{} on {}", refusal.reasons[0], cause.parent)])
-                    )
+        for parent in (cause.parent for deleted in queue for cause in self._removals.deleted[deleted]):
+            if parent is None:
+                return Protection()
+            if parent not in seen:
+                seen.add(parent)
+                if (held := self._refusal(parent)).guards:
+                    protection.add(Protection(held.guards, [Phrase("{} on {}", held.reasons[0], parent)]))
                 else:
-                    queue.append(cause.parent)
+                    queue.append(parent)
         return protection
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from deletionguard.api.resources import Obj
 from deletionguard.audit import acceptance, objects, report
-from deletionguard.audit.comparison import HARMS, Comparison, Finding
+from deletionguard.audit.comparison import Comparison
+from deletionguard.audit.findings import HARMS, Finding, PlannedDeletion, PlanOutcome
 from deletionguard.audit.phrase import Phrase, counted, some
-from deletionguard.audit.plan import PlannedDeletion, PlanOutcome
 
 MAX_COMMENT = 60_000  # GitHub takes 65,536 characters.
 MAX_LISTED = 10  # Of the objects in a section without data.
@@ -28,24 +28,17 @@ _VERBS = {PlanOutcome.STRANDED: "Leaves {}", PlanOutcome.NEEDED: "Needed by {}"}
 Entry = list[Phrase]  # A line, and the details below it.
 
 
-def as_data(comparison: Comparison) -> Obj:
-    data = {
-        "unguarded": sum(found.outcome == PlanOutcome.UNGUARDED for found in comparison.deletions),
-        "deletions": [
-            _data(comparison, found) for found in comparison.deletions if found.outcome not in HARMS
-        ],
-        **report.context_data(comparison.context),
-    }
-    data["unchecked"] = [
-        {"what": found.what, "why": found.why, **_id_data(comparison, found)}
-        for found in comparison.context.unchecked
-    ]
-    if harms := [_data(comparison, found) for found in comparison.deletions if found.outcome in HARMS]:
-        data["harms"] = harms
-    return data | ({"toAccept": f"{acceptance.TRAILER}: {ids}"} if (ids := _failing_ids(comparison)) else {})
+def as_data(plan: Comparison) -> Obj:
+    deletions = [_data(plan, found) for found in plan.deletions if found.outcome not in HARMS]
+    unguarded = sum(found.outcome == PlanOutcome.UNGUARDED for found in plan.deletions)
+    data: Obj = {"unguarded": unguarded, "deletions": deletions, **report.context_data(plan.context)}
+    for entry, found in zip(data["unchecked"], plan.context.unchecked, strict=True):
+        entry.update(_id_data(plan, found))
+    harms = [_data(plan, found) for found in plan.deletions if found.outcome in HARMS]
+    return data | {name: value for name, value in (("harms", harms), ("toAccept", _trailer(plan))) if value}
 
 
-def _data(comparison: Comparison, deletion: PlannedDeletion) -> Obj:
+def _data(plan: Comparison, deletion: PlannedDeletion) -> Obj:
     return {
         "object": deletion.item.key._asdict(),
         "source": deletion.item.where,
@@ -55,63 +48,50 @@ def _data(comparison: Comparison, deletion: PlannedDeletion) -> Obj:
         "partial": deletion.is_partial,
         "cluster": deletion.item.cluster or None,
         "entryPoint": deletion.item.entry_point,
-        "overlay": report.overlay_of(deletion.item, comparison.has_several_environments) or None,
+        "overlay": deletion.item.overlay,
         "guards": [key._asdict() for key in deletion.guards],
         "remarks": [str(remark) for remark in (*deletion.reasons, *deletion.remarks)],
-        **_id_data(comparison, deletion),
+        **_id_data(plan, deletion),
     }
 
 
-def _id_data(comparison: Comparison, finding: Finding) -> Obj:
-    name = comparison.ids.get(finding)
-    return {"id": name, "accepted": name in comparison.accepted}
+def _id_data(plan: Comparison, finding: Finding) -> Obj:
+    name = plan.ids.get(finding)
+    return {"id": name, "accepted": name in plan.accepted}
 
 
-def _failing_ids(comparison: Comparison) -> str:
-    return ",".join(dict.fromkeys(comparison.ids[finding] for finding in comparison.failing))
+def _trailer(plan: Comparison) -> str:
+    ids = ",".join(dict.fromkeys(plan.ids[finding] for finding in plan.failing))
+    return ids and f"{acceptance.TRAILER}: {ids}"
 
 
-def _with_id(comparison: Comparison, finding: Finding, line: Phrase) -> Phrase:
-    if (name := comparison.ids.get(finding)) is None:
+def _with_id(plan: Comparison, finding: Finding, line: Phrase) -> Phrase:
+    if (name := plan.ids.get(finding)) is None:
         return line
-    return Phrase("{} (ID {}, accepted)" if name in comparison.accepted else "{} (ID {})", line, name)
+    return Phrase("{} (ID {}, accepted)" if name in plan.accepted else "{} (ID {})", line, name)
 
 
-def _entry(comparison: Comparison, deletion: PlannedDeletion) -> Entry:
-    item = deletion.item
-    overlay = report.overlay_of(item, comparison.has_several_environments)
-    first = _with_id(comparison, deletion, Phrase("{}: {}", item, deletion.cause))
+def _entry(plan: Comparison, deletion: PlannedDeletion) -> Entry:
+    item, verb = deletion.item, "Loses {}" if deletion.is_partial else "Holds {}"
+    first = _with_id(plan, deletion, Phrase("{}: {}", item, deletion.cause))
+    through = Phrase(", through {}", item.overlay) if item.overlay else Phrase("")
     if deletion.data is None:
-        return [Phrase("{} (through {})", first, overlay) if overlay else first, *deletion.remarks]
-    held = Phrase(
-        _VERBS.get(deletion.outcome, "Loses {}" if deletion.is_partial else "Holds {}"), deletion.data
-    )
-    origin = (
-        Phrase("In {}, for the cluster {}", item.where, item.cluster)
-        if item.cluster
-        else Phrase("In {}", item.where)
-    )
-    guards = [Phrase("Guard: {}", reason) for reason in deletion.reasons]
-    return [
-        first,
-        held,
-        *guards,
-        *deletion.remarks,
-        Phrase("{}, through {}", origin, overlay) if overlay else origin,
-    ]
+        return [Phrase("{}{}", first, through), *deletion.remarks]
+    cluster = Phrase(", for the cluster {}", item.cluster) if item.cluster else Phrase("")
+    lines = [first, Phrase(_VERBS.get(deletion.outcome, verb), deletion.data)]
+    lines += [Phrase("Guard: {}", reason) for reason in deletion.reasons]
+    return [*lines, *deletion.remarks, Phrase("In {}{}{}", item.where, cluster, through)]
 
 
-def _entries(comparison: Comparison, deletions: list[PlannedDeletion]) -> list[Entry]:
+def _entries(plan: Comparison, deletions: list[PlannedDeletion]) -> list[Entry]:
     """Lists the first few objects without data, those with a remark first, and counts the rest."""
     if len(deletions) <= MAX_LISTED + 1 or deletions[0].data:
-        return [_entry(comparison, deletion) for deletion in deletions]
-    ranked = sorted(
-        deletions, key=lambda found: (not found.remarks, found.item.kind not in objects.GITOPS_APPS)
-    )
+        return [_entry(plan, deletion) for deletion in deletions]
+    ranked = sorted(deletions, key=lambda it: (not it.remarks, it.item.kind not in objects.GITOPS_APPS))
     kinds = Counter(deletion.item.key.kind for deletion in ranked[MAX_LISTED:]).most_common()
     counts = some([Phrase("{} {}", count, kind) for kind, count in kinds], 8)
     rest = Phrase("and {} more, which {} lists: {}", len(ranked) - MAX_LISTED, "-o json", counts)
-    return [*(_entry(comparison, deletion) for deletion in ranked[:MAX_LISTED]), [rest]]
+    return [*(_entry(plan, deletion) for deletion in ranked[:MAX_LISTED]), [rest]]
 
 
 def _heading(deletion: PlannedDeletion) -> str:
@@ -119,20 +99,18 @@ def _heading(deletion: PlannedDeletion) -> str:
     return _UNSEEN if is_unseen else _HEADINGS[deletion.outcome]
 
 
-def _sections(comparison: Comparison) -> Iterator[tuple[str, list[Entry]]]:
-    headings, unchecked = list(_HEADINGS.values()), comparison.context.unchecked
+def _sections(plan: Comparison) -> Iterator[tuple[str, list[Entry]]]:
+    headings, unchecked = list(_HEADINGS.values()), plan.context.unchecked
     for heading in (*headings[:3], _UNSEEN, report.UNCHECKED, *headings[3:]):
         if heading == report.UNCHECKED and unchecked:
-            yield heading, [[_with_id(comparison, it, Phrase("{}: {}", it.what, it.why))] for it in unchecked]
-        elif deletions := [deletion for deletion in comparison.deletions if _heading(deletion) == heading]:
-            yield heading, _entries(comparison, deletions)
+            yield heading, [[_with_id(plan, it, Phrase("{}: {}", it.what, it.why))] for it in unchecked]
+        elif deletions := [deletion for deletion in plan.deletions if _heading(deletion) == heading]:
+            yield heading, _entries(plan, deletions)
 
 
-def _summary(comparison: Comparison) -> str:
-    context, outcomes = comparison.context, Counter(found.outcome for found in comparison.deletions)
-    if deleted := [
-        found for found in comparison.deletions if found.outcome not in (PlanOutcome.KEPT, *HARMS)
-    ]:
+def _summary(plan: Comparison) -> str:
+    context, outcomes = plan.context, Counter(found.outcome for found in plan.deletions)
+    if deleted := [it for it in plan.deletions if it.outcome not in (PlanOutcome.KEPT, *HARMS)]:
         summary = _deleted(deleted)
     elif context.unchecked:
         summary = "No deletion was found."
@@ -142,51 +120,42 @@ def _summary(comparison: Comparison) -> str:
         summary += f" It strands the data of {counted(stranded, 'object')}."
     if needed := outcomes[PlanOutcome.NEEDED]:
         summary += f" Data that stays depends on {needed} of them."
-    if accepted := sum(name in comparison.accepted for name in comparison.ids.values()):
+    if accepted := sum(name in plan.accepted for name in plan.ids.values()):
         summary += f" Accepted: {counted(accepted, 'finding')}."
     return ("Not everything could be checked. " if context.unchecked else "") + summary
 
 
 def _deleted(deleted: list[PlannedDeletion]) -> str:
-    headings = Counter(map(_heading, deleted))
-    lost, guarded, retired = (
-        headings[_HEADINGS[PlanOutcome(name)]] for name in ("unguarded", "guarded", "retired")
-    )
+    outcomes = Counter("unseen" if _heading(found) == _UNSEEN else found.outcome for found in deleted)
+    lost, guarded, retired = (outcomes[it] for it in ("unguarded", "guarded", "retired"))
     partial = sum(deletion.is_partial for deletion in deleted)
     what = [str(counted(len(deleted) - partial, "object"))] if partial < len(deleted) else []
     what += [f"storage of {counted(partial, 'object')}"] if partial else []
     held = f"{lost} unguarded and {guarded} guarded" if lost + guarded else "none"
     held = f"{lost} unguarded, {guarded} guarded and {retired} retired" if retired else held
-    unseen = (
-        f", and perhaps {headings[_UNSEEN]} whose contents could not be seen" if headings[_UNSEEN] else ""
-    )
+    unseen = f", and perhaps {n} whose contents could not be seen" if (n := outcomes["unseen"]) else ""
     return f"This change deletes {' and '.join(what)}. Holding data: {held}{unseen}."
 
 
-def _advice(comparison: Comparison) -> Iterator[Phrase | str]:
+def _advice(plan: Comparison) -> Iterator[Phrase | str]:
     """Says how to keep the data, and gives the exact line that makes the plan pass as it is."""
-    losses = [found for found in comparison.failing if isinstance(found, PlannedDeletion)]
+    losses = [found for found in plan.failing if isinstance(found, PlannedDeletion)]
     if any(found.outcome == PlanOutcome.UNGUARDED and not found.contents_unseen for found in losses):
         suggest = "deletionguard audit -f . --suggest"
         yield Phrase("To keep the data, merge its guard first. On the base branch, {} prints it.", suggest)
-    if ids := _failing_ids(comparison):
-        yield Phrase(
-            "If this is meant, put this line in a commit message, or give its IDs to {}:", "--accept"
-        )
-        yield f"{acceptance.TRAILER}: {ids}"
+    if plan.failing:
+        yield Phrase("If this is meant, put this line in a commit message, or its IDs in {}:", "--accept")
+        yield _trailer(plan)
 
 
-def as_text(comparison: Comparison) -> Iterator[tuple[str, bool]]:
+def as_text(plan: Comparison) -> Iterator[tuple[str, bool]]:
     """Yields each line, and if it is a heading."""
-    for heading, entries in _sections(comparison):
-        yield heading, True
-        for first, *details in entries:
-            yield f"  {first}", False
-            yield from ((f"      {line}", False) for line in details)
-        yield "", False
-    yield from report.note_lines(comparison.context)
-    yield _summary(comparison), True
-    yield from ((str(line), False) for line in _advice(comparison))
+    for heading, entries in _sections(plan):
+        lines = [f"    {line}" if nth else str(line) for it in entries for nth, line in enumerate(it)]
+        yield from report.section(heading, lines)
+    yield from report.note_lines(plan.context)
+    yield _summary(plan), True
+    yield from ((str(line), False) for line in _advice(plan))
 
 
 def code(text: str) -> str:
@@ -197,10 +166,10 @@ def code(text: str) -> str:
     return f"{fence} {shown} {fence}" if len(fence) > 1 else f"`{shown}`"
 
 
-def as_markdown(comparison: Comparison) -> str:
-    lines = ["### DeletionGuard plan", "", f"**{_summary(comparison)}**"]
+def as_markdown(plan: Comparison) -> str:
+    lines = ["### DeletionGuard plan", "", f"**{_summary(plan)}**"]
     room = MAX_COMMENT
-    for block in _markdown_blocks(comparison):
+    for block in _markdown_blocks(plan):
         room -= len(block) + 1
         if room < 0:
             lines += ["", "The rest does not fit in a comment. Run `deletionguard plan` to see it."]
@@ -209,12 +178,12 @@ def as_markdown(comparison: Comparison) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _markdown_blocks(comparison: Comparison) -> Iterator[str]:
-    for line in _advice(comparison):
+def _markdown_blocks(plan: Comparison) -> Iterator[str]:
+    for line in _advice(plan):
         yield f"\n{line.render(code)}" if isinstance(line, Phrase) else f"\n`{line}`"
-    for heading, entries in _sections(comparison):
+    for heading, entries in _sections(plan):
         yield f"\n#### {heading}\n"
         yield from ("- " + "\n  - ".join(line.render(code) for line in entry) for entry in entries)
-    if comparison.context.notes:
+    if plan.context.notes:
         yield "\n#### Notes\n"
-        yield from (f"- {code(note)}" for note in comparison.context.notes)
+        yield from (f"- {code(note)}" for note in plan.context.notes)

@@ -4,16 +4,18 @@ What a guard covers is the operator's decision (`guards.coverage`), and what a g
 declaration. This module only puts the two into sentences.
 """
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from operator import methodcaller
 from typing import NamedTuple
 
 from deletionguard.api import duration
 from deletionguard.api.gates import Gate
-from deletionguard.api.guard import GuardSpec
-from deletionguard.audit import objects, retirement
+from deletionguard.api.guard import GuardSpec, Retirement
+from deletionguard.audit import objects
 from deletionguard.audit.inventory import Inventory, defines
 from deletionguard.audit.manifests import guard_spec
 from deletionguard.audit.objects import Item, Key, entries, number, text, words
@@ -54,6 +56,22 @@ class AuditedGuard:
 class Cover:
     guard: AuditedGuard
     target: Item  # What the guard names: the object itself, or a claim's workload or volume.
+
+    def retires(self, item: Item) -> bool:
+        """Says if the guard's `retire` lists the object or its target, for a gate that reads it."""
+        spec, own = self.guard.spec, {self._entry(it).key for it in (item, self.target)}
+        listed = any(entry.key in own for entry in spec.retire or ())
+        return self.guard.holds and listed and any(gate.type == "retired" for gate in spec.gates)
+
+    def advice(self) -> Phrase:
+        line = f"- {json.dumps(self._entry(self.target).dump())}"
+        return Phrase("If this is meant, add to spec.retire of {}: {}", self.guard, line)
+
+    def _entry(self, item: Item) -> Retirement:
+        """Builds the entry without validation, since nothing has validated the manifest's name either."""
+        _, kind, namespace, name = item.key
+        ns = namespace if namespace and self.guard.item.kind == objects.CLUSTER_GUARD else None
+        return Retirement.model_construct(api_version=item.api_version, kind=kind, name=name, namespace=ns)
 
 
 class GuardEffect(NamedTuple):
@@ -105,10 +123,7 @@ class GuardCoverage:
             for target in (target for target in guard.spec.targets if target.group_kind not in known):
                 is_near = get_close_matches("/".join(target.group_kind).lower(), spellings, 1, 0.95)
                 if is_near or target.group_kind[0] in _KINDS_OF_GROUP:
-                    yield (
-                        guard.item,
-                        f"{target.api_version} has no kind {target.kind}, so that target guards nothing",
-                    )
+                    yield guard.item, f"{target.api_version} has no kind {target.kind}, which it names"
 
     def naming(self, item: Item) -> list[AuditedGuard]:
         """Gives the guards that name the object itself."""
@@ -191,36 +206,25 @@ def effect_of(cover: Cover, item: Item, *, on_volumes: bool, in_use: bool = Fals
     if spec.mode == "Locked":
         return GuardEffect(True, Phrase("{} (Locked)", who))
     relevant = [gate for gate in spec.gates if on_volumes or not gate.settings.preserving]
-    if is_retired(cover, item):
-        relevant = [gate for gate in relevant if not retirement.reads_retire(gate)]
+    if cover.retires(item):
+        relevant = [gate for gate in relevant if gate.type != "retired"]
     return _effect_of_gates(relevant, cover, item, who, in_use)
 
 
 def _effect_of_gates(gates: list[Gate], cover: Cover, item: Item, who: Phrase, in_use: bool) -> GuardEffect:
     spec, direct = cover.guard.spec, cover.target is item
     keep_for = duration.parse(spec.keep_for)
-    acting = [
-        gate
-        for gate in gates
-        if gate.settings.protects(item.kind, direct=direct, keep_for=keep_for, in_use=in_use)
-    ]
+    protects = methodcaller("protects", item.kind, direct=direct, keep_for=keep_for, in_use=in_use)
+    acting = [gate for gate in gates if protects(gate.settings)]
     if certain := [gate.type for gate in acting if is_never_skipped(gate, item)]:
         return GuardEffect(True, Phrase("{} ({})", who, ", ".join(dict.fromkeys(certain))))
     if acting:
         return GuardEffect(False, Phrase("{} acts only when {}", who, acting[0].when))
-    if is_retired(cover, item):
+    if cover.retires(item):
         return GuardEffect(False, Phrase("{} lists it in retire, and saves nothing", who))
     if not keep_for and any(gate.settings.preserving for gate in gates):
         return GuardEffect(False, Phrase("{} keeps nothing, because its keepFor is {}", who, spec.keep_for))
     return GuardEffect(False, Phrase("{} has no gate that saves it or refuses its deletion", who))
-
-
-def is_retired(cover: Cover, item: Item) -> bool:
-    guard = cover.guard
-    is_asked = guard.holds and any(map(retirement.reads_retire, guard.spec.gates))
-    return is_asked and any(
-        retirement.is_listed(guard.item, guard.spec, named) for named in (item, cover.target)
-    )
 
 
 def is_never_skipped(gate: Gate, item: Item) -> bool:

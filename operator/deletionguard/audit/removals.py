@@ -2,24 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple
 
 from deletionguard.api.resources import GroupKind
-from deletionguard.audit import edits, helm, objects, workloads
+from deletionguard.audit import edits, helm, objects, routes, workloads
 from deletionguard.audit.edits import SyncTool
 from deletionguard.audit.inventory import Inventory, defines
 from deletionguard.audit.objects import Item, Key, flag, text, words
 from deletionguard.audit.phrase import Phrase
-from deletionguard.audit.routes import (
-    KEEP,
-    Routes,
-    argo_option,
-    argo_spares_on_deletion,
-    argo_tracks_crd,
-    cascades,
-    flux_spares,
-)
+from deletionguard.audit.routes import KEEP, Routes, argo_option, cascades, flux_spares
 
 _TOOLS: dict[GroupKind, SyncTool] = {
     objects.APPLICATION: "argocd",
@@ -39,7 +30,7 @@ class Removals:
     def __init__(self, old: Inventory, new: Inventory, tool: SyncTool | None, unknown: set[Key]) -> None:
         """Leaves out the `unknown` objects, which may be in what could not be read of the new side."""
         self._old, self._new, self._tool = old, new, tool
-        self._routes = Routes(old)
+        self._routes, self._deployed_by = Routes(old), old.context.deployed_by
         self.deleted: dict[Item, list[Cause]] = {}
         self.spared: dict[Item, Phrase] = {}
         self._written = [item for item in old.items.values() if not item.implied]
@@ -51,9 +42,7 @@ class Removals:
         self._changed_sources = self._sources_with_changes()
         (failed, without_chart), unknown = _newly_unseen(old, new), unknown - new.items.keys()
         # What may still be there, unseen, is reported as unchecked and not as deleted.
-        self.unknown = {
-            item for item in self._written if item.key in unknown or _is_under(item, failed | unknown)
-        }
+        self.unknown = {it for it in self._written if it.key in unknown or _is_under(it, failed | unknown)}
         missing = (item for item in _only_in(old, new) if item.chart_file and item not in self.unknown)
         self.in_unseen_charts = [item for item in missing if _is_under(item, without_chart)]
         self.unknown.update(self.in_unseen_charts)
@@ -75,9 +64,7 @@ class Removals:
 
     def _sources_with_changes(self) -> set[Key | str]:
         changed = _only_in(self._old, self._new) + _only_in(self._new, self._old)
-        changed += [
-            item for item in self._written if (after := self._after(item)) and edits.is_edited(item, after)
-        ]
+        changed += [it for it in self._written if (after := self._after(it)) and it.body != after.body]
         upgraded = {item.key for item in changed if item.kind == objects.HELM_RELEASE}
         return {_source_of(item) for item in changed} | upgraded
 
@@ -86,8 +73,8 @@ class Removals:
         return after if after and not after.implied else None
 
     def _apps(self, item: Item) -> list[Item]:
-        if item.key in self._old.context.deployed_by:
-            return self._old.context.deployed_by[item.key]
+        if item.key in self._deployed_by:
+            return self._deployed_by[item.key]
         labelled = self._routes.app(item)
         return [labelled] if labelled and labelled is not item else []
 
@@ -98,13 +85,13 @@ class Removals:
                 self._removed(item, apps)
             return
         takers = self._new.context.deployed_by.get(item.key, [])
-        for app in self._old.context.deployed_by.get(item.key, []):
+        for app in self._deployed_by.get(item.key, []):
             if app.key not in {taker.key for taker in takers}:
                 self._dropped(item, app, _handover(app, takers))
-            elif self._is_reinstalled(app):
+            elif reinstall_reason(app, self._after(app) or app):
                 self._dropped(item, app, Phrase("Flux uninstalls {} and installs it again", app))
         applier = self._after(apps[0]) if apps else None
-        why = edits.replacement(item, after, applier, self.tool_of(applier), partial(self.syncs, item))
+        why = edits.replacement(item, after, applier, self.tool_of(applier), self.syncs(item))
         if why and item.kind != objects.FOLDER:
             self._delete(item, Cause(why))
 
@@ -112,11 +99,7 @@ class Removals:
         for app in apps:
             self._dropped(item, app, self._removal(item))
         # A bootstrap folder often deploys itself, by way of GitOps applications that then all go together.
-        is_root = (
-            item.kind in objects.GITOPS_APPS
-            and item.app is None
-            and item.key in self._old.context.deployed_by
-        )
+        is_root = item.kind in objects.GITOPS_APPS and not item.app and item.key in self._deployed_by
         goes_with_them = is_root and not any(map(self._after, apps))
         if self._is_adopted(item) and not apps:
             self.unknown.add(item)
@@ -131,13 +114,11 @@ class Removals:
         return is_deployed and item.key in self._old.context.without_namespace
 
     def _is_removed_folder(self, folder: Item) -> bool:
-        """Leaves out a folder that did not render, which is unchecked instead."""
+        """Leaves out a folder that did not render, or whose charts have moved. That is unchecked instead."""
         stays = any(item.entry_point == folder.key.name for item in self._new.items.values())
+        added = [it.values for item in _only_in(self._new, self._old) for it in item.unseen_releases]
+        stays |= any(release.values in added for release in folder.unseen_releases)
         return not stays and not any(unseen.failed for unseen in folder.unseen)
-
-    def _is_reinstalled(self, app: Item) -> bool:
-        after = self._after(app)
-        return bool(after and reinstall_reason(app, after))
 
     def _dropped(self, item: Item, app: Item | None, why: Phrase) -> None:
         """Handles an object that `app` no longer has. If that goes too, the cascade decides."""
@@ -181,15 +162,10 @@ class Removals:
         apps = self._apps(next(iter(self._old.users(item)), item) if item.implied else item)
         hints = list(_ignored_settings([each for app in apps for each in (app, *objects.apps_above(app))]))
         if helm.keeps(item) and self._tool is None and not item.implied and not item.app:
-            hints.append(
-                Phrase("{} stops Helm but not a prune; if Helm applies this, pass {}", KEEP, "--tool helm")
-            )
+            hints += [Phrase("{} stops Helm but not a prune; with Helm, pass {}", KEEP, "--tool helm")]
         successor = self.successors.get(item.key)
-        assumed = (
-            item.key in self._old.context.without_namespace
-            or successor in self._new.context.without_namespace
-        )
-        if successor and successor.name == item.key.name and assumed:
+        old, new = self._old.context.without_namespace, self._new.context.without_namespace
+        if successor and successor.name == item.key.name and (item.key in old or successor in new):
             hints.append(Phrase("one side names no namespace; if that is all, pass it with {}", "-n"))
         return hints
 
@@ -200,15 +176,10 @@ class Removals:
                 continue
             had, has = workloads.ordinals(before), workloads.ordinals(after)
             why = Phrase("{} is scaled down, with {}", before, "whenScaled: Delete")
-            below, above = (
-                range(had.start, min(had.stop, has.start)),
-                range(max(had.start, has.stop), had.stop),
-            )
-            for dropped in (below, above):
-                for implied in workloads.implied_claims(before, dropped):
-                    self._delete(
-                        self._old.items.get(implied.key) or self._old.add_claim(before, implied), Cause(why)
-                    )
+            below = range(had.start, min(had.stop, has.start))
+            for dropped in (below, range(max(had.start, has.stop), had.stop)):
+                for claim in workloads.implied_claims(before, dropped):
+                    self._delete(self._old.add_claim(before, claim), Cause(why))
 
     def _cascade(self) -> None:
         queue = list(self.deleted)
@@ -252,16 +223,13 @@ def reinstall_reason(before: Item, after: Item) -> str | None:
     if before.kind != objects.HELM_RELEASE:
         return None
     in_place = text(after.spec, "upgrade", "chartNameChangeStrategy") == "InPlaceUpdate"
-    old, new = (
-        {
-            "targetNamespace": objects.destination_namespace(release),
-            "release name": objects.release_name(release),
-            "storageNamespace": text(release.spec, "storageNamespace") or release.key.namespace,
-            "chart": "" if in_place else release.chart_name,
-        }
-        for release in (before, after)
-    )
-    return next((name for name in old if old[name] != new[name]), None)
+    if objects.destination_namespace(before) != objects.destination_namespace(after):
+        return "targetNamespace"
+    if objects.release_name(before) != objects.release_name(after):
+        return "release name"
+    if len({text(it.spec, "storageNamespace") or it.key.namespace for it in (before, after)}) > 1:
+        return "storageNamespace"
+    return "chart" if before.chart_name != after.chart_name and not in_place else None
 
 
 def _handover(app: Item, takers: list[Item]) -> Phrase:
@@ -273,11 +241,7 @@ def _handover(app: Item, takers: list[Item]) -> Phrase:
 def _spared_by_app(before: Item, after: Item) -> Phrase | None:
     if objects.destination_cluster(before) != objects.destination_cluster(after):
         return Phrase("{} leaves it behind in the cluster that it no longer deploys to", before)
-    if (
-        before.kind == objects.KUSTOMIZATION
-        and not flag(before.spec, "prune")
-        and not flag(after.spec, "prune")
-    ):
+    if before.kind == objects.KUSTOMIZATION and not any(flag(it.spec, "prune") for it in (before, after)):
         return Phrase("{} does not prune", before)
     policies = {text(version.spec, "syncPolicy", "applicationsSync") for version in (before, after)}
     if before.kind == objects.APPLICATION_SET and after.is_obeyed and policies <= _NO_DELETION:
@@ -298,7 +262,7 @@ def _ignored_settings(apps: list[Item]) -> Iterator[Phrase]:
 
 def _spared_crd(crd: Item, app: Item | None, tool: SyncTool | None) -> Phrase | None:
     if tool == "argocd":
-        return None if argo_tracks_crd(crd, app) else Phrase("Argo CD does not track this CRD")
+        return None if routes.argo_tracks_crd(crd, app) else Phrase("Argo CD does not track this CRD")
     if crd.chart_file and not helm.is_template(crd.chart_file) and tool != "flux":
         return Phrase("Helm never deletes what is in a chart's crds folder")
     return None
@@ -306,7 +270,7 @@ def _spared_crd(crd: Item, app: Item | None, tool: SyncTool | None) -> Phrase | 
 
 def _outlives(item: Item, app: Item) -> bool:
     if app.kind == objects.APPLICATION:
-        return item.kind == objects.CRD or bool(argo_spares_on_deletion(item, app))
+        return item.kind == objects.CRD or bool(routes.argo_spares_on_deletion(item, app))
     if app.kind == objects.KUSTOMIZATION:
         return bool(flux_spares(item))
     return helm.keeps(item) or edits.is_hook(item, "helm") or not helm.is_template(item.chart_file)

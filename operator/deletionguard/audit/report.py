@@ -8,7 +8,6 @@ from deletionguard.api.resources import Obj
 from deletionguard.audit import blind_spots, objects, placement, stuck, weaknesses
 from deletionguard.audit.findings import AuditFinding, Protected
 from deletionguard.audit.inventory import AuditContext, Inventory
-from deletionguard.audit.objects import Item
 from deletionguard.audit.phrase import counted, some
 from deletionguard.audit.risks import RiskAssessment
 from deletionguard.audit.routes import Route, RouteKind
@@ -30,74 +29,50 @@ def audit(inventories: list[Inventory], context: AuditContext) -> AuditReport:
     findings: list[AuditFinding] = []
     protected: list[Protected] = []
     for inventory in inventories:
-        assessment = RiskAssessment.of(inventory)
+        assessment = RiskAssessment(inventory)
         found = [*stuck.terminating(inventory), *assessment.findings]
         found += [finding for rule in weaknesses.RULES for finding in rule(assessment)]
         entries: list[AuditFinding | Protected] = [*found, *assessment.protected]
         for entry in (entry for entry in entries if entry.key in inventory.items):
-            entry.overlay = overlay_of(inventory.items[entry.key], len(inventories) > 1)
+            entry.overlay = inventory.items[entry.key].overlay
         findings += found
         protected += assessment.protected
     findings.sort(key=lambda finding: finding.order)
     return AuditReport(inventories, context, findings, sorted(protected, key=lambda entry: entry.key))
 
 
-def overlay_of(item: Item, has_several_environments: bool) -> str:
-    """Names the folders that tell the object from another that comes from the same file."""
-    is_needed = (
-        has_several_environments and item.entry_point != "." and not item.overlay.endswith(item.entry_point)
-    )
-    return " from ".join(filter(None, (item.overlay, item.entry_point if is_needed else "")))
-
-
 def audit_files(source: ManifestSource, namespace: str | None) -> AuditReport:
     inventories = [inventory for [inventory] in placement.inventories(namespace, source)]
     context = context_of(inventories)
     context.skipped = source.skipped
-    context.unchecked = source.unchecked + [
-        objects.Unchecked(f"{app}, {unseen.what}", unseen.why)
-        for app in context.unseen
-        for unseen in app.unseen
-        if unseen.failed
-    ]
+    failed = ((app, unseen) for app in context.unseen for unseen in app.unseen if unseen.failed)
+    context.unchecked = source.unchecked + [blind_spots.doubt(app, it.what, it.why) for app, it in failed]
     context.notes += blind_spots.notes(context.unseen, failures=False)
-    if source.undeployed:
-        context.notes.append(
-            f"Left out, because nothing lists or deploys them: {some(list(source.undeployed), 3)}."
-        )
+    if paths := list(source.undeployed):
+        context.notes.append(f"Left out, because nothing lists or deploys them: {some(paths, 3)}.")
     return audit(inventories, context)
 
 
 def context_of(inventories: list[Inventory]) -> AuditContext:
     """Gathers what the inventories of files have to say together."""
     repeated = sorted({key for inventory in inventories for key in inventory.context.repeated})
-    notes = (
-        [f"Defined more than once, and read as later patching earlier: {some(repeated)}."] if repeated else []
-    )
-    unseen = [
-        item
-        for inventory in inventories
-        for item in inventory.items.values()
-        if item.unseen and item.cluster == inventory.context.cluster
-    ]
-    return AuditContext(notes=notes, unseen=unseen)
+    notes = [f"Defined more than once, and read as later patching earlier: {some(repeated)}."]
+    here = (item for it in inventories for item in it.items.values() if item.cluster == it.context.cluster)
+    return AuditContext(notes=notes if repeated else [], unseen=[item for item in here if item.unseen])
 
 
 def as_data(report: AuditReport) -> Obj:
-    return {
-        "findings": [_finding_data(finding) for finding in report.findings],
-        "protected": [
-            {"object": entry.key._asdict(), "by": entry.by, "overlay": entry.overlay or None}
-            for entry in report.protected
-        ],
-        **context_data(report.context),
-    }
+    safe = [{"object": it.key._asdict(), "by": it.by, "overlay": it.overlay} for it in report.protected]
+    findings = [_finding_data(finding) for finding in report.findings]
+    return {"findings": findings, "protected": safe, **context_data(report.context)}
 
 
 def context_data(context: AuditContext) -> Obj:
     unchecked = [{"what": found.what, "why": found.why} for found in context.unchecked]
-    unseen = {"unseen": blind_spots.as_data(context.unseen)} if context.unseen else {}
-    return {"unchecked": unchecked, "skipped": context.skipped, "notes": context.notes, **unseen}
+    hidden = dict.fromkeys((app, it.what, it.why) for app in context.unseen for it in app.unseen)
+    unseen = [{"object": app.key._asdict(), "what": what, "why": why} for app, what, why in hidden]
+    data = {"unchecked": unchecked, "skipped": context.skipped, "notes": context.notes}
+    return data | {"unseen": unseen} if unseen else data
 
 
 def _finding_data(finding: AuditFinding) -> Obj:
@@ -106,7 +81,7 @@ def _finding_data(finding: AuditFinding) -> Obj:
         "severity": finding.severity.value,
         "object": finding.key._asdict(),
         "source": finding.where or None,
-        "overlay": finding.overlay or None,
+        "overlay": finding.overlay,
         "summary": finding.summary,
         "details": finding.details,
         "routes": [_route_data(route) for route in finding.routes],
@@ -135,8 +110,8 @@ def as_text(report: AuditReport) -> Iterator[tuple[str, bool]]:
     for findings in alike.values():
         yield from _alike_lines(findings)
     protected = [f"{entry.key}{_through(entry)}: {'; '.join(entry.by)}" for entry in report.protected]
-    yield from _section("Protected", protected)
-    yield from _section(UNCHECKED, [f"{found.what}: {found.why}" for found in report.context.unchecked])
+    yield from section("Protected", protected)
+    yield from section(UNCHECKED, [f"{found.what}: {found.why}" for found in report.context.unchecked])
     yield from note_lines(report.context)
     yield _summary(report), True
     if any(finding.guard_target for finding in report.findings):
@@ -147,15 +122,15 @@ def _alike_lines(findings: list[AuditFinding]) -> Iterator[tuple[str, bool]]:
     in_full = findings if len(findings) <= MAX_IN_FULL else findings[:1]
     for finding in in_full:
         heading = f"{finding.severity.upper():<9}{finding.key}  [{finding.rule}]"
-        yield from _section(heading, list(_finding_lines(finding)), 9)
+        yield from section(heading, list(_finding_lines(finding)), 9)
     counts, rest = Counter(finding.key for finding in findings), []
     for finding in findings[len(in_full) :]:
         where = f" in {finding.where}{_through(finding)}" if counts[finding.key] > 1 else ""
         rest.append(f"{finding.key}{where}: {finding.summary}")
-    yield from _section(f"{'':9}Likewise, {len(rest)} more:", rest, 9)
+    yield from section(f"{'':9}Likewise, {len(rest)} more:", rest, 9)
 
 
-def _section(heading: str, lines: list[str], indent: int = 2) -> list[tuple[str, bool]]:
+def section(heading: str, lines: list[str], indent: int = 2) -> list[tuple[str, bool]]:
     return [(heading, True), *((" " * indent + line, False) for line in lines), ("", False)] if lines else []
 
 
@@ -166,24 +141,18 @@ def _through(entry: AuditFinding | Protected) -> str:
 def _finding_lines(finding: AuditFinding) -> Iterator[str]:
     yield finding.summary
     yield from finding.details
-    routes = [_route_line(route) for route in finding.routes if not route.stopped_by]
+    ways = (route for route in finding.routes if not route.stopped_by)
+    routes = [f"{it.kind} of {it.via}: {it.how}" if it.via else f"{it.kind}: {it.how}" for it in ways]
+    is_loss = any(route.kind == RouteKind.KUBECTL for route in finding.routes)
     rows = {
         "In": [finding.where + _through(finding)] if finding.where else [],
         "Lost by": routes,
-        "Protection": finding.protection or (["none"] if _is_loss(finding) else []),
+        "Protection": finding.protection or (["none"] if is_loss else []),
         "Fix": [finding.fix],
     }
     for label, values in rows.items():
         for index, value in enumerate(values):
             yield f"{'' if index else label + ':':<12}{value}"
-
-
-def _is_loss(finding: AuditFinding) -> bool:
-    return any(route.kind == RouteKind.KUBECTL for route in finding.routes)
-
-
-def _route_line(route: Route) -> str:
-    return f"{route.kind} of {route.via}: {route.how}" if route.via else f"{route.kind}: {route.how}"
 
 
 def note_lines(context: AuditContext) -> Iterator[tuple[str, bool]]:
@@ -195,17 +164,11 @@ def note_lines(context: AuditContext) -> Iterator[tuple[str, bool]]:
 def _summary(report: AuditReport) -> str:
     context = report.context
     severities = Counter(finding.severity for finding in report.findings)
-    if severities:
-        parts = ", ".join(f"{count} {severity}" for severity, count in severities.items())
-        result = f"{counted(len(report.findings), 'finding')} ({parts})"
-    else:
-        result = "No findings"
+    parts = ", ".join(f"{count} {severity}" for severity, count in severities.items())
+    result = f"{counted(len(report.findings), 'finding')} ({parts})" if parts else "No findings"
+    items = (item for inventory in report.inventories for item in inventory.items.values())
+    scope = str(counted(sum(not item.implied and item.kind != objects.FOLDER for item in items), "manifest"))
     if context.live:
         scope = f"namespace {context.namespace}" if context.namespace else "all namespaces"
-    else:
-        items = (item for inventory in report.inventories for item in inventory.items.values())
-        scope = str(
-            counted(sum(not item.implied and item.kind != objects.FOLDER for item in items), "manifest")
-        )
     is_partial = context.unchecked or context.unseen
     return f"{result} in {scope}" + (", but not everything could be checked." if is_partial else ".")

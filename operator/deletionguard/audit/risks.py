@@ -2,14 +2,14 @@
 
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from deletionguard.api import names
 from deletionguard.audit import objects, storage
 from deletionguard.audit.data import DataAtRisk, DataFinder
 from deletionguard.audit.findings import AuditFinding, Protected, Severity
 from deletionguard.audit.inventory import Inventory, defines
-from deletionguard.audit.objects import Item, Key, text
+from deletionguard.audit.objects import Item, text
 from deletionguard.audit.protection import GuardCoverage, Protection
 from deletionguard.audit.routes import KEEP, Route, RouteKind, Routes
 
@@ -24,33 +24,22 @@ _FIXES = {
 }
 
 
-@dataclass
 class RiskAssessment:
     """Holds the rules over one inventory, and what they found there."""
 
-    inventory: Inventory
-    data: DataFinder
-    routes: Routes
-    guards: GuardCoverage
-    findings: list[AuditFinding]
-    protected: list[Protected]
-
-    @classmethod
-    def of(cls, inventory: Inventory) -> "RiskAssessment":
-        assessment = cls(
-            inventory, DataFinder(inventory), Routes(inventory), GuardCoverage(inventory), [], []
-        )
-        for item in assessment.in_scope():
-            if (at_risk := assessment.data.at_risk(item)) and assessment._is_subject(item, at_risk):
-                assessment._assess(item, at_risk)
-        return assessment
+    def __init__(self, inventory: Inventory) -> None:
+        self.inventory, self.data = inventory, DataFinder(inventory)
+        self.routes, self.guards = Routes(inventory), GuardCoverage(inventory)
+        self.findings: list[AuditFinding] = []
+        self.protected: list[Protected] = []
+        for item in self.in_scope():
+            if (at_risk := self.data.at_risk(item)) and self._is_subject(item, at_risk):
+                self._assess(item, at_risk)
 
     def in_scope(self) -> Iterator[Item]:
         """Yields the audit's subjects. In a namespace's audit, the rest was read only to explain these."""
-        scope = self.inventory.context.namespace
-        here = (
-            item for item in self.inventory.items.values() if item.cluster == self.inventory.context.cluster
-        )
+        scope, cluster = self.inventory.context.namespace, self.inventory.context.cluster
+        here = (item for item in self.inventory.items.values() if item.cluster == cluster)
         return (item for item in here if scope is None or self._concerns(item, scope))
 
     def _concerns(self, item: Item, scope: str) -> bool:
@@ -64,19 +53,14 @@ class RiskAssessment:
         if item.implied or item.key.namespace == names.VAULT:
             return False
         if at_risk.rule == "crd":
-            return not item.deleted_at and self._uninstallable(item)
+            return not item.deleted_at and any(not route.stopped_by for route in self.routes.own(item))
         if at_risk.rule == "finalizer":
             return not item.owner_references
         return not (at_risk.rule.startswith("crossplane") and self.data.is_composed(item))
 
-    def _uninstallable(self, crd: Item) -> bool:
-        return any(not route.stopped_by for route in self.routes.own(crd))
-
     def _assess(self, item: Item, at_risk: DataAtRisk) -> None:
-        protections = [
-            self.guards.protection(holder, on_volumes=at_risk.on_volumes)
-            for holder in at_risk.claims or [item]
-        ]
+        holders = at_risk.claims or [item]
+        protections = [self.guards.protection(holder, on_volumes=at_risk.on_volumes) for holder in holders]
         if at_risk.rule == "release-asks-for-storage":
             # An upgrade can delete its claims too, so only a guard on the claims themselves counts.
             claims = map(storage.unknown_claim, storage.unseen_namespaces(item))
@@ -85,46 +69,32 @@ class RiskAssessment:
         for part in protections:
             protection.add(part)
         reasons = [str(reason) for reason in protection.reasons]
-        if all(part.guards for part in protections) or self._guarded_as_a_whole(item, at_risk):
+        is_refused = at_risk.rule == "owns-claims" and self.guards.protection(item, on_volumes=False).guards
+        if all(part.guards for part in protections) or is_refused:
             self.protected.append(Protected(item.key, reasons or ["a guard that refuses its deletion"]))
             return
         if any(part.guards for part in protections):
             reasons = [f"for some of its claims only: {reason}" for reason in reasons]
-        self.findings.append(self._finding(item, at_risk, protection, reasons))
+        self.findings.append(self._finding(item, at_risk, protection.not_holding, reasons))
 
-    def _guarded_as_a_whole(self, item: Item, at_risk: DataAtRisk) -> bool:
-        return at_risk.rule == "owns-claims" and bool(self.guards.protection(item, on_volumes=False).guards)
-
-    def _finding(
-        self, item: Item, at_risk: DataAtRisk, protection: Protection, reasons: list[str]
-    ) -> AuditFinding:
+    def _finding(self, item: Item, at_risk: DataAtRisk, is_idle: bool, reasons: list[str]) -> AuditFinding:
         routes = [self._unless_refused(route) for route in self._routes(item, at_risk)]
         stops = [f"{route.stopped_by} stops {route.kind}" for route in routes if route.stopped_by]
         target = self.guard_target(item)
         whom = "it" if target is item else str(target)
-        finding = AuditFinding(
-            at_risk.rule,
-            self._severity(item, at_risk, routes),
-            item.key,
-            f"Could lose {at_risk.what}.",
-            _FIXES.get(at_risk.rule, f"guard {whom} with a snapshot gate"),
-            item.where,
-            [*routes, _kubectl(at_risk.claims[0] if at_risk.rule == "statefulset-claims" else item)],
-            [*reasons, *dict.fromkeys(stops)],
-            size=at_risk.total_bytes(),
-            guard_target=target,
-        )
+        severity, summary = self._severity(item, at_risk, routes), f"Could lose {at_risk.what}."
+        fix = _FIXES.get(at_risk.rule, f"guard {whom} with a snapshot gate")
+        ways = [*routes, _kubectl(at_risk.claims[0] if at_risk.rule == "statefulset-claims" else item)]
+        finding = AuditFinding(at_risk.rule, severity, item.key, summary, fix, item.where, ways)
+        finding.guard_target = target
+        finding.protection, finding.size = [*reasons, *dict.fromkeys(stops)], at_risk.total_bytes()
         if item.unseen:
-            edit = Route(
-                RouteKind.PRUNE, "an edit that renames the release or drops its storage", automatic=True
-            )
+            edit = Route(RouteKind.PRUNE, "renaming the release or dropping its storage", automatic=True)
             return replace(finding, severity=Severity.HIGH, routes=[*routes, edit])
         if item.deleted_at:
-            fix = _rescue(item)
-            return replace(
-                finding, summary=f"Being deleted now, with {at_risk.what}.", fix=fix, guard_target=None
-            )
-        if protection.not_holding:
+            summary = f"Being deleted now, with {at_risk.what}."
+            return replace(finding, summary=summary, fix=_rescue(item), guard_target=None)
+        if is_idle:
             fix = "check that the operator is running and that the guard is Ready: deletionguard status"
             return replace(finding, rule="guard-not-holding", fix=fix, guard_target=None)
         return finding
@@ -158,26 +128,17 @@ class RiskAssessment:
         """Prefers what makes the claims, since that also covers the ones that it makes later."""
         if item.kind != objects.CLAIM:
             return item
-        makers = (
-            user for user in self.inventory.users(item) if item in self.inventory.claims_from_templates(user)
-        )
+        makers = (it for it in self.inventory.users(item) if item in self.inventory.claims_from_templates(it))
         owners = (owner for owner in self.inventory.ancestors(item) if objects.is_custom(owner.key.group))
         return next((target for target in (*owners, *makers) if not target.deleted_at), item)
 
 
-def kubectl_name(key: Key) -> str:
-    kind = "pvc" if key[:2] == objects.CLAIM else "crd" if key[:2] == objects.CRD else key.kind.lower()
-    qualified = f"{kind}.{key.group}" if objects.is_custom(key.group) else kind
-    return shlex.quote(f"{qualified}/{key.name}") + (
-        f" -n {shlex.quote(key.namespace)}" if key.namespace else ""
-    )
-
-
 def _kubectl(item: Item) -> Route:
-    return Route(
-        RouteKind.KUBECTL,
-        f"deleting {kubectl_name(item.key)}" + (", or the namespace" if item.key.namespace else ""),
-    )
+    group, kind, namespace, name = item.key
+    kind = {objects.CLAIM: "pvc", objects.CRD: "crd"}.get(item.kind, kind.lower())
+    named = shlex.quote(f"{kind}.{group}/{name}" if objects.is_custom(group) else f"{kind}/{name}")
+    place = f" -n {shlex.quote(namespace)}, or the namespace" if namespace else ""
+    return Route(RouteKind.KUBECTL, f"deleting {named}{place}")
 
 
 def _rescue(item: Item) -> str:

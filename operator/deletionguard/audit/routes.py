@@ -42,9 +42,7 @@ def argo_option(item: Item, option: str, application: Item | None = None) -> str
     """Gives the object's own sync option, else its Application's if Argo CD reads it there."""
     is_read = application and (application.is_obeyed or option not in ("Prune", "Delete"))
     defaults = words(application.spec, "syncPolicy", "syncOptions") if application and is_read else []
-    given = (
-        setting for setting in (*item.options(SYNC_OPTIONS), *defaults) if setting.startswith(f"{option}=")
-    )
+    given = (it for it in (*item.options(SYNC_OPTIONS), *defaults) if it.startswith(f"{option}="))
     return next(given, "").partition("=")[2]
 
 
@@ -56,9 +54,7 @@ def argo_spares_on_deletion(item: Item, application: Item | None) -> str:
 
 def flux_spares(item: Item) -> str:
     settings = (("prune", "disabled"), ("reconcile", "disabled"), ("ssa", "ignore"))
-    return next(
-        (f"{_FLUX}/{name}: {value}" for name, value in settings if flux_option(item, name) == value), ""
-    )
+    return next((f"{_FLUX}/{name}: {it}" for name, it in settings if flux_option(item, name) == it), "")
 
 
 def flux_option(item: Item, name: str) -> str:
@@ -115,11 +111,7 @@ class Routes:
     def _index(self, application: Item) -> None:
         _, _, namespace, name = application.key
         self._applications[name] = self._applications[f"{namespace}_{name}"] = application
-        destination = dig(application.spec, "destination")
-        if (
-            "kubernetes.default.svc" in text(destination, "server")
-            or text(destination, "name") == "in-cluster"
-        ):
+        if not objects.destination_cluster(application):
             for listed in entries(application.body, "status", "resources"):
                 self._listed[Key(*(text(listed, part) for part in Key._fields))] = application
 
@@ -127,16 +119,9 @@ class Routes:
         """Gives its own routes, and those that open only through a parent."""
         routes = list(self.own(item))
         for parent in self._inventory.parents(item):
-            taken = {
-                (route.kind, route.manager) for route in routes if not route.stopped_by and not route.via
-            }
-            routes += [
-                replace(route, via=parent)
-                for route in self.own(parent)
-                if not route.stopped_by
-                and route.kind != RouteKind.SCALE_DOWN
-                and (route.kind, route.manager) not in taken
-            ]
+            taken = {(it.kind, it.manager) for it in routes if not it.stopped_by and not it.via}
+            opened = (it for it in self.own(parent) if not it.stopped_by and it.kind != RouteKind.SCALE_DOWN)
+            routes += [replace(it, via=parent) for it in opened if (it.kind, it.manager) not in taken]
         for user in self._inventory.users(item):
             if item in self._inventory.claims_from_templates(user):
                 routes += [route for route in self.own(user) if route.kind == RouteKind.SCALE_DOWN]
@@ -145,9 +130,8 @@ class Routes:
     def own(self, item: Item) -> list[Route]:
         if item.key not in self._own:
             routes = [] if item.implied else [*self._argo(item), *self._flux(item), *self._helm(item)]
-            is_unplaced = (
-                not self._inventory.context.live and item.key not in self._inventory.context.deployed_by
-            )
+            context = self._inventory.context
+            is_unplaced = not context.live and item.key not in context.deployed_by
             if not routes and not item.implied and is_unplaced and item.kind != objects.FOLDER:
                 routes = list(_any_tool(item))
             if generator := self._by_path(item, objects.APPLICATION_SET):
@@ -222,28 +206,17 @@ class Routes:
         elif found := self.stored(item):
             key, spared, caveat = found[0].key, helm.keeps(found[1]), ""
         else:
-            namespace, name = (
-                item.annotations.get(annotation, "")
-                for annotation in (helm.RELEASE_NAMESPACE, helm.RELEASE_NAME)
-            )
+            namespace = text(item.annotations, helm.RELEASE_NAMESPACE)
+            name = text(item.annotations, helm.RELEASE_NAME)
             left_behind = namespace in self._inventory.context.releases_known_in and not flux.name
             if not name or left_behind or item.owner_references:
                 return
-            key, spared, caveat = (
-                helm.release_key(namespace, name),
-                False,
-                " (its stored manifest was not read)",
-            )
+            key, spared = helm.release_key(namespace, name), False
+            caveat = " (its stored manifest was not read)"
         driven = f", or deleting Flux {flux}" if flux.name else ""
         stopped = KEEP if helm.keeps(item) else ""
-        yield Route(
-            RouteKind.PRUNE,
-            f"an upgrade of {key} without it",
-            "helm",
-            key,
-            stopped,
-            bool(flux.name or rendered),
-        )
+        is_automatic = bool(flux.name or rendered)
+        yield Route(RouteKind.PRUNE, f"an upgrade of {key} without it", "helm", key, stopped, is_automatic)
         yield Route(RouteKind.HELM_UNINSTALL, f"{key}{driven}{caveat}", "helm", key, KEEP if spared else "")
 
 
@@ -255,9 +228,7 @@ def _any_tool(item: Item) -> Iterator[Route]:
         yield Route(RouteKind.PRUNE, "removing or renaming it in Git", stopped_by=stopped, automatic=True)
         if not flux_spares(item):
             stopped = argo_spares_on_deletion(item, None)
-            yield Route(
-                RouteKind.APPLICATION_DELETION, "deleting the Application that deploys it", stopped_by=stopped
-            )
+            yield Route(RouteKind.APPLICATION_DELETION, "deleting its Application", stopped_by=stopped)
     if by_helm:
         source = f"it is rendered from {item.chart_file}" if item.chart_file else "it is part of a chart"
         yield Route(RouteKind.HELM_UNINSTALL, source, "helm", stopped_by=KEEP if helm.keeps(item) else "")

@@ -15,15 +15,7 @@ QUANTITY = re.compile(r"[0-9]{1,15}(\.[0-9]{1,9})?([KMGTPE]i|[kMGTPE])?")
 _SIZE = re.compile(r"[0-9.]+ ?[KkMGTPE]i?[Bb]?|\$\{.*\}")
 _STORAGE_WORD = re.compile(r"persist|storage|volume|pvc|disk", re.IGNORECASE)
 _SWITCH = re.compile(r"(.*[a-z])?(persistence|persistentVolume(Claim)?|pvc)", re.IGNORECASE)
-_TEMPLATE_FIELDS = frozenset(
-    (
-        "volumeClaimTemplate",
-        "volumeClaimTemplates",
-        "dataVolumeClaimSpec",
-        "dataVolumeTemplates",
-        "pvcTemplate",
-    )
-)
+_TEMPLATE = re.compile("(volumeClaim|dataVolume)Templates?|dataVolumeClaimSpec|pvcTemplate")
 _CLASS_FIELDS = ("storageClass", "storageClassName", "storageSize")
 _CLAIM_TYPES = ("persistent-claim", "pvc", "persistentvolumeclaim")
 _OTHER_TYPES = ("emptydir", "ephemeral", "configmap", "secret", "hostpath", "nfs", "image", "custom")
@@ -62,11 +54,8 @@ class StoragePart(NamedTuple):
         return "".join(text(self.settings, name) for name in ("storageClass", "storageClassName", "class"))
 
     def described(self) -> Phrase:
-        where = (
-            Phrase("{} at {}", self.size, ".".join(self.path))
-            if self.size
-            else Phrase("{}", ".".join(self.path))
-        )
+        path = Phrase("{}", ".".join(self.path))
+        where = Phrase("{} at {}", self.size, path) if self.size else path
         return Phrase("{}, {} times", where, self.copies) if self.copies > 1 else where
 
 
@@ -101,11 +90,9 @@ def unseen_namespaces(app: Item) -> list[str]:
 
 def unknown_claim(namespace: str, owner: Item | None = None) -> Item:
     """Stands for a claim whose name and labels no file shows, to ask which guards would cover it."""
-    owners = (
-        [{"apiVersion": owner.api_version, "kind": owner.key.kind, "name": owner.key.name}] if owner else []
-    )
     key = Key(*objects.CLAIM, namespace or "default", "(unknown)")
-    return Item(key, "v1", {"metadata": {"ownerReferences": owners}}, implied=True)
+    metadata = {"ownerReferences": [owner.reference] if owner else []}
+    return Item(key, "v1", {"metadata": metadata}, implied=True)
 
 
 def at(value: Any, path: FieldPath) -> Any:
@@ -121,12 +108,9 @@ def is_declined(section: Any) -> bool:
 
 
 def _parts(value: Any, path: FieldPath, copies: int) -> Iterator[StoragePart]:
-    if (
-        not isinstance(value, dict | list)
-        or len(path) > _MAX_DEPTH
-        or path[-1] in _NOT_STORAGE
-        or is_declined(value)
-    ):
+    if not isinstance(value, dict | list) or len(path) > _MAX_DEPTH or path[-1] in _NOT_STORAGE:
+        return
+    if is_declined(value):
         return
     copies = _copies(value, copies)
     inner = [part for name, member in members(value) for part in _parts(member, (*path, name), copies)]
@@ -144,11 +128,8 @@ def _copies(value: Any, default: int) -> int:
 
 
 def _size(value: Any, path: FieldPath) -> str:
-    candidates = [
-        text(value, "resources", "requests", "storage"),
-        text(value, "storage"),
-        text(value, "storageSize"),
-    ]
+    candidates = [text(value, "resources", "requests", "storage")]
+    candidates += [text(value, name) for name in ("storage", "storageSize")]
     if path[-1] == "requests":
         return ""  # Its claim's spec, two levels up, has been counted.
     is_named_so = any(_STORAGE_WORD.search(name) for name in path[-3:])
@@ -161,6 +142,6 @@ def _asks_without_a_size(value: Any, path: FieldPath) -> bool:
     is_switched_on = bool(_SWITCH.fullmatch(path[-1])) and flag(value, "enabled")
     is_claim = text(value, "type").lower() in _CLAIM_TYPES or text(value, "kind") == "PersistentVolumeClaim"
     names_a_class = any(text(value, name) for name in _CLASS_FIELDS)
-    is_template = bool(value) and not _TEMPLATE_FIELDS.isdisjoint(path[-2:])
+    is_template = bool(value) and any(map(_TEMPLATE.fullmatch, path[-2:]))
     is_reference = text(value, "kind") == "PersistentVolumeClaim" and dig(value, "spec") is None
     return (is_switched_on or is_claim or names_a_class or is_template) and not is_reference

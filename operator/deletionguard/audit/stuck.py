@@ -33,44 +33,28 @@ def _crd(inventory: Inventory, crd: Item) -> AuditFinding:
         "save the instances (kubectl get -A -o yaml), let their finalizers finish, and install again only "
         "when the CRD has gone. Starting their controller runs its clean-up, which may destroy data"
     )
-    return AuditFinding(
-        "crd-terminating", Severity.CRITICAL, crd.key, summary, fix, crd.where, details=details
-    )
+    return _finding("crd-terminating", crd, summary, fix, details)
 
 
 def _namespace(inventory: Inventory, namespace: Item) -> AuditFinding:
     summary = f"Terminating since {namespace.deleted_at}. That cannot be undone: everything in it will go."
     contents = [item for item in inventory.in_namespace(namespace.key.name) if item.finalizers]
     conditions = entries(namespace.body, "status", "conditions")
-    details = [
-        *_waits_for(contents),
-        *_held(namespace, ""),
-        *(
-            f"Kubernetes says: {text(condition, 'message')}"
-            for condition in conditions
-            if text(condition, "status") == "True"
-        ),
-    ]
+    said = (f"Kubernetes says: {text(it, 'message')}" for it in conditions if text(it, "status") == "True")
+    details = [*_waits_for(contents), *_held(namespace, ""), *said]
     fix = "save what is left, let the finalizers finish, and create it again only when it has gone"
     if any(names.is_ours(finalizer) for item in contents for finalizer in item.finalizers):
         fix = f"see what the guards wait for: deletionguard status -n {namespace.key.name}"
-    return AuditFinding(
-        "namespace-terminating",
-        Severity.CRITICAL,
-        namespace.key,
-        summary,
-        fix,
-        namespace.where,
-        details=details,
-    )
+    return _finding("namespace-terminating", namespace, summary, fix, details)
+
+
+def _finding(rule: str, item: Item, summary: str, fix: str, details: list[str]) -> AuditFinding:
+    return AuditFinding(rule, Severity.CRITICAL, item.key, summary, fix, item.where, details=details)
 
 
 def _waits_for(items: list[Item]) -> list[str]:
-    held_first = sorted(items, key=lambda item: (not item.finalizers, item.key))
-    lines = [
-        f"Waits for {item} (finalizers: {', '.join(item.finalizers) or 'none'})."
-        for item in held_first[:_SHOWN]
-    ]
+    shown = sorted(items, key=lambda item: (not item.finalizers, item.key))[:_SHOWN]
+    lines = [f"Waits for {item} (finalizers: {', '.join(item.finalizers) or 'none'})." for item in shown]
     return lines + ([f"Waits for {len(items) - _SHOWN} more."] if len(items) > _SHOWN else [])
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from functools import partial
 from typing import NamedTuple
 
 import yaml
@@ -17,11 +18,8 @@ from deletionguard.audit.routes import SYNC_WAVE, wave
 
 _SNAPSHOT = {"name": "final-snapshot", "snapshot": {}}
 # An operator replaces a replica by deleting its claim, and cannot ask anyone to approve that.
-_APPROVAL = {
-    "name": "second-person",
-    "approval": {"count": 1},
-    "when": "target.kind != 'PersistentVolumeClaim'",
-}
+_NO_CLAIM = "target.kind != 'PersistentVolumeClaim'"
+_APPROVAL = {"name": "second-person", "approval": {"count": 1}, "when": _NO_CLAIM}
 _UNUSED = {"name": "no-instances", "unused": {}}
 _ALL_CLAIMS = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "selector": {}}
 _SHORT = {objects.CLAIM: "pvc", objects.CRD: "crd"}
@@ -39,7 +37,7 @@ class SuggestedGuard(NamedTuple):
     needs_rights_on: str = ""  # A custom kind, as `plural.group`.
 
 
-def guards(report: AuditReport, namespace_labels: dict[str, str] | None = None) -> list[SuggestedGuard]:
+def guards(report: AuditReport, labels: dict[str, str] | None = None) -> list[SuggestedGuard]:
     """With labels, one cluster guard stands in for those that would only snapshot claims there."""
     rules: dict[Key, set[str]] = defaultdict(set)
     targets: dict[Key, Item] = {}
@@ -51,15 +49,13 @@ def guards(report: AuditReport, namespace_labels: dict[str, str] | None = None) 
     suggested, namespaces = [], set()
     for key in sorted(targets, key=lambda key: (key.namespace, key)):
         target = targets[key]
-        homes = set(storage.unseen_namespaces(target)) or {key.namespace}
-        is_selected = namespace_labels is not None and all(
-            writer.has_labels(home, namespace_labels) for home in homes
-        )
+        owning = set(storage.unseen_namespaces(target)) or {key.namespace}
+        is_selected = labels is not None and all(writer.has_labels(name, labels) for name in owning)
         if target.unseen or (is_selected and key.namespace and rules[key] <= _CLEARED_BY_GUARDING_CLAIMS):
-            namespaces |= homes
+            namespaces |= owning
         else:
             suggested.append(writer.for_target(target, rules[key]))
-    return [*writer.for_all_claims(namespaces, namespace_labels), *suggested]
+    return [*writer.for_all_claims(namespaces, labels), *suggested]
 
 
 class _GuardWriter:
@@ -75,10 +71,8 @@ class _GuardWriter:
     def for_all_claims(self, namespaces: set[str], labels: dict[str, str] | None) -> list[SuggestedGuard]:
         selected = {name for name in namespaces if labels is not None and self.has_labels(name, labels)}
         spec = {"targets": [_ALL_CLAIMS], "gates": [_SNAPSHOT]}
-        manifests = [
-            self._manifest(name or "default", "all-claims", spec, -1)
-            for name in sorted(namespaces - selected)
-        ]
+        others = sorted(namespaces - selected)
+        manifests = [self._manifest(name or "default", "all-claims", spec, -1) for name in others]
         if "" in namespaces - selected:  # The release names none, and its guard must land where it does.
             del manifests[0]["metadata"]["namespace"]
         if selected:
@@ -88,7 +82,7 @@ class _GuardWriter:
 
     def for_target(self, target: Item, rules: set[str]) -> SuggestedGuard:
         inventory = next(found for found in self._inventories if found.items.get(target.key) is target)
-        selection = {"apiVersion": target.api_version, "kind": target.key.kind, "name": target.key.name}
+        selection = target.reference
         if plural := _plural(inventory, target):
             selection["resource"] = plural
         name = f"{_SHORT.get(target.kind, target.key.kind)}-{target.key.name}"
@@ -138,9 +132,7 @@ def _free_name(wanted: Key, taken: set[Key]) -> Key:
 
 def _plural(inventory: Inventory, target: Item) -> str:
     crd = inventory.crd_of(target)
-    return (text(crd.spec, "names", "plural") if crd else "") or inventory.context.plurals.get(
-        target.kind, ""
-    )
+    return text(crd and crd.spec, "names", "plural") or inventory.context.plurals.get(target.kind, "")
 
 
 class _GuardDumper(yaml.SafeDumper):
@@ -158,10 +150,8 @@ _GuardDumper.add_representer(str, _represent_text)
 
 
 def as_yaml(suggested: list[SuggestedGuard]) -> str:
-    return "".join(
-        "---\n" + _rbac_comment(guard) + yaml.dump(guard.manifest, Dumper=_GuardDumper, sort_keys=False)
-        for guard in suggested
-    )
+    dump = partial(yaml.dump, Dumper=_GuardDumper, sort_keys=False)
+    return "".join(f"---\n{_rbac_comment(guard)}{dump(guard.manifest)}" for guard in suggested)
 
 
 def _rbac_comment(guard: SuggestedGuard) -> str:

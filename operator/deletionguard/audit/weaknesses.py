@@ -2,10 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from deletionguard.api import names
 from deletionguard.api.snapshot_trust import SnapshotTrust, snapshot_trust
-from deletionguard.audit import helm, objects, secret_rules
+from deletionguard.audit import helm, objects, passwords, workloads
 from deletionguard.audit.findings import AuditFinding, Severity
 from deletionguard.audit.objects import Item, Key, entries, pairs, text
 from deletionguard.audit.phrase import counted, some
@@ -37,21 +38,16 @@ def half_kept(found: RiskAssessment) -> Iterator[AuditFinding]:
     for item, severity, route, risk in _annotated(found):
         if weakness := _weakness(found, item, route):
             rule, summary, fix = weakness
-            target = risk.guard_target if risk else None
-            yield AuditFinding(
-                rule, severity, item.key, summary, fix, item.where, [route], guard_target=target
-            )
+            finding = AuditFinding(rule, severity, item.key, summary, fix, item.where, [route])
+            yield replace(finding, guard_target=risk.guard_target) if risk else finding
 
 
 def _weakness(found: RiskAssessment, item: Item, route: Route) -> tuple[str, str, str] | None:
     application = found.routes.application(item)
     both = f"annotate it with {SYNC_OPTIONS}: Prune=false,Delete=false"
     if route.kind == RouteKind.APPLICATION_DELETION and argo_option(item, "Prune", application) == "false":
-        return (
-            "prune-false-only",
-            "Prune=false does not stop Application deletion; that takes Delete=false.",
-            both,
-        )
+        summary = "Prune=false does not stop Application deletion; that takes Delete=false."
+        return "prune-false-only", summary, both
     if route.kind == RouteKind.PRUNE and route.tool in ("argocd", ""):
         if argo_option(item, "Delete", application) == "false":
             return "delete-false-only", "Delete=false does not stop a prune; that takes Prune=false.", both
@@ -94,13 +90,10 @@ def _hooks(found: RiskAssessment) -> Iterator[tuple[Key, Key | str, str, bool]]:
             yield release.key, release.key, "", False
     for item in found.inventory.items.values():
         by_argo = "PreDelete" in item.options("argocd.argoproj.io/hook")
+        by_helm = "pre-delete" in item.options("helm.sh/hook")
         if item.kind == objects.APPLICATION and _PRE_DELETE_FINALIZER in item.finalizers:
             yield item.key, item.key, item.where, True
-        elif (
-            item.file
-            and item.kind in objects.WORKLOADS
-            and (by_argo or "pre-delete" in item.options("helm.sh/hook"))
-        ):
+        elif item.file and item.kind in objects.WORKLOADS and (by_argo or by_helm):
             app = found.routes.app(item)
             yield item.key, app.key if app else item.key.namespace, item.where, by_argo
 
@@ -141,9 +134,8 @@ def _trust(snapshot_class: Item) -> SnapshotTrust:
 def _retained(found: RiskAssessment, snapshot: Item) -> bool:
     name = text(snapshot.body, "status", "boundVolumeSnapshotContentName")
     content = found.inventory.get(objects.SNAPSHOT_CONTENT, "", name)
-    return names.RECORD_LABEL in snapshot.labels or bool(
-        content and text(content.spec, "deletionPolicy") == "Retain"
-    )
+    policy = text(content.spec, "deletionPolicy") if content else ""
+    return names.RECORD_LABEL in snapshot.labels or policy == "Retain"
 
 
 def _class_finding(rule: str, item: Item, count: int, summary: str, fix: str) -> AuditFinding:
@@ -172,11 +164,7 @@ def _synced_together(found: RiskAssessment, guard: Item, target: Item) -> bool:
 
     def syncs(item: Item) -> set[Key | None]:
         routes = found.routes.own(item)
-        return {
-            route.manager
-            for route in routes
-            if route.kind == RouteKind.PRUNE and route.tool in ("argocd", "")
-        }
+        return {it.manager for it in routes if it.kind == RouteKind.PRUNE and it.tool in ("argocd", "")}
 
     return bool(syncs(guard) & syncs(target))
 
@@ -192,9 +180,7 @@ def prune_last(found: RiskAssessment) -> Iterator[AuditFinding]:
         if is_pruned and any(_may_refuse(cover, item) for cover in found.guards.covers(item)):
             refusable[application].append(item.key)
     for application, keys in refusable.items():
-        summary = (
-            f"While a guard refuses the prune of {some(keys, 3)}, none of its other changes are applied."
-        )
+        summary = f"While a guard refuses the prune of {some(keys, 3)}, no other change of it is applied."
         fix = "add PruneLast=true to its spec.syncPolicy.syncOptions"
         yield AuditFinding("prune-not-last", Severity.LOW, application.key, summary, fix, application.where)
 
@@ -219,13 +205,42 @@ def unready_guards(found: RiskAssessment) -> Iterator[AuditFinding]:
         yield AuditFinding("guard-not-ready", Severity.MEDIUM, item.key, summary, fix, item.where)
 
 
-RULES = (
-    half_kept,
-    pre_delete_hooks,
-    snapshot_classes,
-    guard_waves,
-    prune_last,
-    unready_guards,
-    secret_rules.volume_keys,
-    secret_rules.made_up_passwords,
-)
+def volume_keys(found: RiskAssessment) -> Iterator[AuditFinding]:
+    for claim in (item for item in found.in_scope() if item.kind == objects.CLAIM):
+        keys = passwords.key_secrets(claim, found.inventory.volume_of(claim), found.data.class_of(claim))
+        named = [key.name for key in keys if key.namespace == claim.key.namespace]
+        if named and not _keeps_secrets(found, claim):
+            summary = f"Its volume needs the Secret {named[0]}, without which a save may be unreadable."
+            yield _secret_finding("volume-key-not-kept", found.guard_target(claim), claim, summary)
+
+
+def made_up_passwords(found: RiskAssessment) -> Iterator[AuditFinding]:
+    secrets = {item.key: item for item in found.inventory.items.values() if item.made_up_keys}
+    for release in found.inventory.context.releases:
+        stored = (item for item in release.stored if item.made_up_keys)
+        secrets |= {it.key._replace(namespace=it.key.namespace or release.namespace): it for it in stored}
+    for workload in found.in_scope():
+        is_top = workload.kind in objects.WORKLOADS and not found.inventory.owners(workload)
+        if not (is_top and workloads.has_claims(workload)) or _keeps_secrets(found, workload):
+            continue
+        for name in sorted(passwords.secrets_used_by(workload)):
+            if secret := secrets.get(Key("", "Secret", workload.key.namespace, name)):
+                summary = (
+                    f"Its chart seems to make up {some(secret.made_up_keys)} in the Secret {name}. "
+                    "After a reinstall, restored data would not match the new value."
+                )
+                yield _secret_finding("password-not-kept", workload, workload, summary)
+
+
+def _keeps_secrets(found: RiskAssessment, item: Item) -> bool:
+    guards = (cover.guard for cover in found.guards.covers(item))
+    return any(guard.holds and guard.spec.keep_secrets for guard in guards)
+
+
+def _secret_finding(rule: str, target: Item, item: Item, summary: str) -> AuditFinding:
+    fix = f"set keepSecrets: true in a guard on {target}, or keep a copy of that Secret outside the namespace"
+    return AuditFinding(rule, Severity.MEDIUM, item.key, summary, fix, item.where, guard_target=target)
+
+
+RULES = [half_kept, pre_delete_hooks, snapshot_classes, guard_waves, prune_last, unready_guards]
+RULES += [volume_keys, made_up_passwords]

@@ -25,11 +25,13 @@ def templates(workload: Item) -> list[Any]:
     return entries(workload.spec, "volumeClaimTemplates") if workload.kind == objects.STATEFUL_SET else []
 
 
+def has_claims(workload: Item) -> bool:
+    return bool(mounted(workload) or templates(workload))
+
+
 def claim_prefixes(workload: Item) -> list[str]:
-    prefixes = (
-        f"{text(template, 'metadata', 'name')}-{workload.key.name}" for template in templates(workload)
-    )
-    return list(dict.fromkeys(prefixes))
+    names = (text(template, "metadata", "name") for template in templates(workload))
+    return [f"{name}-{workload.key.name}" for name in dict.fromkeys(names)]
 
 
 def deletes(stateful_set: Item, when: When) -> bool:
@@ -49,7 +51,7 @@ def implied_claims(stateful_set: Item, which: range) -> Iterator[Item]:
         for ordinal in which[:MAX_ORDINALS]:
             name = f"{text(template, 'metadata', 'name')}-{stateful_set.key.name}-{ordinal}"
             key = Key(*objects.CLAIM, stateful_set.key.namespace, name)
-            body = {"spec": dig(template, "spec")}
-            yield Item(
-                key, "v1", body, labels, annotations, stateful_set.file, stateful_set.line, implied=True
-            )
+            claim = Item(key, "v1", {"spec": dig(template, "spec")}, labels, annotations, implied=True)
+            for place in ("file", "line", "entry_point", "overlay", "cluster"):
+                setattr(claim, place, getattr(stateful_set, place))
+            yield claim

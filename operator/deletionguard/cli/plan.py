@@ -100,6 +100,7 @@ def plan(
 def _change(
     reader: "ManifestReader", base: str | None, path: str | None, old: str | None, new: str | None
 ) -> Iterator["Change"]:
+    from deletionguard.audit.files import Change
     from deletionguard.audit.render.git import GitError
 
     if base is not None:
@@ -117,4 +118,4 @@ def _change(
     elif old == new == "-":
         raise Problem("only one of OLD and NEW can be standard input", Code.USAGE)
     else:
-        yield reader.between(old, new)
+        yield Change(reader.side(old), reader.side(new))

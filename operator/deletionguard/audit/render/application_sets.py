@@ -1,19 +1,19 @@
 """Makes the Applications of an ApplicationSet, for the generators that need only the repository."""
 
 import fnmatch
-import posixpath
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from posixpath import basename, dirname
 from typing import Any
 
 from pydantic import ValidationError
 
 from deletionguard.api.base import Selector
-from deletionguard.audit import documents, objects
-from deletionguard.audit.documents import Unreadable
+from deletionguard.audit import objects
 from deletionguard.audit.objects import Item, Unseen, dig, entries, flag, merged, pairs, text
 from deletionguard.audit.render import templates
-from deletionguard.audit.render.rendering import Rendering, mapping_in
+from deletionguard.audit.render.rendering import Rendering, first_document, mapping_in
 from deletionguard.audit.render.templates import Parameters
 from deletionguard.audit.render.tools import RenderFailure
 
@@ -32,13 +32,8 @@ def render_application_set(rendering: Rendering, application_set: Item) -> None:
             rendering.items += expansion.applications(generator)
         except (NeedsCluster, RenderFailure) as error:
             files = {rendering.scope.relative(path): data for path, data in rendering.inputs.items()}
-            inputs = [
-                _type_of(generator),
-                generator,
-                dig(spec, "template"),
-                dig(spec, "templatePatch"),
-                files,
-            ]
+            template = [dig(spec, "template"), dig(spec, "templatePatch")]
+            inputs = [_type_of(generator), generator, template, files]
             failed = isinstance(error, RenderFailure)
             rendering.unseen.append(Unseen(objects.GENERATED, str(error), inputs, failed=failed))
 
@@ -50,11 +45,8 @@ class _SetExpansion:
 
     def applications(self, generator: Any) -> list[Item]:
         spec = self._set.spec
-        own_template = dig(generator, _type_of(generator), "template")
-        template = {
-            "template": merged(dig(spec, "template"), own_template),
-            "patch": text(spec, "templatePatch"),
-        }
+        body = merged(dig(spec, "template"), dig(generator, _type_of(generator), "template"))
+        template = {"template": body, "patch": text(spec, "templatePatch")}
         return [self._application(filled) for filled in self._fill(template, self._parameters(generator))]
 
     def _application(self, filled: Any) -> Item:
@@ -63,11 +55,8 @@ class _SetExpansion:
         preserves = flag(self._set.spec, "syncPolicy", "preserveResourcesOnDeletion")
         if not preserves and not metadata.get("finalizers"):
             metadata["finalizers"] = [objects.ARGO_FINALIZER]
-        item = Item.of(
-            body | {"apiVersion": self._set.api_version, "kind": "Application", "metadata": metadata}
-        )
-        item.file, item.line = self._set.file, self._set.line
-        return item
+        body |= {"apiVersion": self._set.api_version, "kind": "Application", "metadata": metadata}
+        return replace(Item.of(body), file=self._set.file, line=self._set.line)
 
     def _parameters(self, generator: Any) -> list[Parameters]:
         kind = _type_of(generator)
@@ -109,46 +98,37 @@ class _SetExpansion:
         by_files = bool(entries(settings, "files"))
         patterns = entries(settings, "files" if by_files else "directories")
         found = []
-        for base, path in self._matching_paths(settings, patterns, by_files):
+        for base, path in self._paths(settings, patterns, by_files):
             described = self._path_parameters(path, by_files, text(settings, "pathParamPrefix"))
             contents = _documents_in(self._rendering.read(base, path), path) if by_files else []
             found += [merged(content, described) for content in contents or [{}]]
         values = self._fill(pairs(settings, "values"), found)
-        return [
-            merged(parameters, {"values": extra}) for parameters, extra in zip(found, values, strict=True)
-        ]
+        return [merged(own, {"values": extra}) for own, extra in zip(found, values, strict=True)]
 
-    def _matching_paths(
-        self, settings: Any, patterns: list[Any], by_files: bool
-    ) -> Iterator[tuple[str, str]]:
+    def _paths(self, settings: Any, patterns: list[Any], by_files: bool) -> Iterator[tuple[str, str]]:
         included = [text(entry, "path") for entry in patterns if not flag(entry, "exclude")]
         excluded = [text(entry, "path") for entry in patterns if flag(entry, "exclude")]
         base = self._base_of(text(settings, "repoURL"), included)
         files = list(self._rendering.tree.files_under(base))
-        matches = _matches_file if by_files else _matches_folder
         for path in sorted(files if by_files else _folders_of(files)):
-            is_excluded = any(matches(path, pattern) for pattern in excluded)
-            if not is_excluded and any(matches(path, pattern) for pattern in included):
+            is_excluded = any(_matches(path, pattern, by_files) for pattern in excluded)
+            if not is_excluded and any(_matches(path, pattern, by_files) for pattern in included):
                 yield base, path
 
     def _base_of(self, url: str, patterns: list[str]) -> str:
         """Finds where the patterns start: at the folder that was named, or at the repository's root."""
         scope = self._rendering.scope
-        fixed_parts = (posixpath.dirname(re.split(r"[*?\[]", pattern)[0]) for pattern in patterns)
+        fixed_parts = (dirname(re.split(r"[*?\[]", pattern)[0]) for pattern in patterns)
         if all(scope.local_folder(url, part) is None for part in fixed_parts):
             raise NeedsCluster("its git generator reads another repository, or folders that are not here")
         names = scope.tree.names_in(scope.folder)
         return scope.folder if any(fnmatch.filter(names, path.partition("/")[0]) for path in patterns) else ""
 
     def _path_parameters(self, path: str, is_file: bool, prefix: str) -> Parameters:
-        folder = posixpath.dirname(path) or "." if is_file else path
-        names = {"basename": posixpath.basename(folder)} | (
-            {"filename": posixpath.basename(path)} if is_file else {}
-        )
-        names |= {
-            f"{key}Normalized": re.sub("[^-a-z0-9.]", "-", name.lower()).strip("-.")
-            for key, name in names.items()
-        }
+        folder = dirname(path) or "." if is_file else path
+        names = {"basename": basename(folder)} | ({"filename": basename(path)} if is_file else {})
+        for key, name in list(names.items()):
+            names[f"{key}Normalized"] = re.sub("[^-a-z0-9.]", "-", name.lower()).strip("-.")
         described: Parameters
         if self._uses_go:
             described = {"path": {"path": folder, "segments": folder.split("/"), **names}}
@@ -167,13 +147,8 @@ def _type_of(generator: Any) -> str:
 
 
 def _documents_in(data: bytes, source: str) -> list[Any]:
-    try:
-        values = [document.value for document in documents.read(data)]
-    except Unreadable as error:
-        raise RenderFailure(f"{source}: {error.reason}") from None
-    if values and isinstance(values[0], list):
-        return values[0]
-    return values[:1]
+    first = first_document(data, source)
+    return first if isinstance(first, list) else [first] if first is not None else []
 
 
 def _folders_of(files: list[str]) -> set[str]:
@@ -182,15 +157,10 @@ def _folders_of(files: list[str]) -> set[str]:
     return {"/".join(parts) for parts in folders if not any(part.startswith(".") for part in parts)}
 
 
-def _matches_file(path: str, pattern: str) -> bool:
-    """Argo CD asks `git ls-files`, whose `*` crosses folders."""
-    return fnmatch.fnmatchcase(path, pattern.removeprefix("./"))
-
-
-def _matches_folder(path: str, pattern: str) -> bool:
-    """Here `*` stays within one name."""
-    names, wanted = path.split("/"), pattern.split("/")
-    return len(names) == len(wanted) and all(map(fnmatch.fnmatchcase, names, wanted))
+def _matches(path: str, pattern: str, is_file: bool) -> bool:
+    """For files Argo CD asks `git ls-files`, whose `*` crosses folders. Else it stays within one name."""
+    is_as_deep = is_file or path.count("/") == pattern.count("/")
+    return is_as_deep and fnmatch.fnmatchcase(path, pattern.removeprefix("./"))
 
 
 def _is_selected(parameters: Parameters, selector: Any) -> bool:

@@ -2,8 +2,9 @@
 
 import posixpath
 import re
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from deletionguard.audit import documents, passwords
@@ -12,7 +13,6 @@ from deletionguard.audit.render.rendering import Rendering, mapping_in
 from deletionguard.audit.render.tools import RenderFailure
 from deletionguard.audit.render.tree import RepositoryTree
 
-NOT_FETCHED = "the chart is not in this repository (--fetch downloads it)"
 _MAX_DEPENDENCY_DEPTH = 10
 
 
@@ -46,23 +46,21 @@ def is_chart(tree: RepositoryTree, folder: str) -> bool:
 
 
 def add_local(rendering: Rendering, folder: str, request: ChartRequest) -> None:
-    output = template_local(rendering, folder, request)
-    _add_objects(rendering, output, request, folder)
+    _add_objects(rendering, template_local(rendering, folder, request), request, folder)
 
 
 def add_remote(rendering: Rendering, chart: RemoteChart, request: ChartRequest) -> None:
+    with _attempt(rendering, chart, request):
+        _add_objects(rendering, template_remote(rendering, chart, request), request, None)
+
+
+@contextmanager
+def _attempt(rendering: Rendering, chart: RemoteChart, request: ChartRequest) -> Iterator[None]:
     try:
-        if (output := template_remote(rendering, chart, request)) is not None:
-            _add_objects(rendering, output, request, None)
+        yield
     except RenderFailure as failure:
-        _note_failure(rendering, chart, request, request.all_values(), failure)
-
-
-def _note_failure(
-    rendering: Rendering, chart: RemoteChart, request: ChartRequest, values: Any, failure: RenderFailure
-) -> None:
-    inputs = [*chart, request.release, request.namespace, values]
-    rendering.unseen.append(Unseen(f"the chart {chart.name}", str(failure), inputs, failed=True))
+        inputs = [*chart, request.release, request.namespace, request.all_values()]
+        rendering.unseen.append(Unseen(f"the chart {chart.name}", str(failure), inputs, failed=True))
 
 
 def _add_objects(rendering: Rendering, output: bytes, request: ChartRequest, folder: str | None) -> None:
@@ -76,31 +74,29 @@ def _add_objects(rendering: Rendering, output: bytes, request: ChartRequest, fol
 
 
 def template_local(rendering: Rendering, folder: str, request: ChartRequest) -> bytes:
-    files = _chart_files(rendering, folder, request, request.all_values(), 0)
+    files = _chart_files(rendering, folder, request, 0)
     return _template(rendering, "./chart", {f"chart/{name}": data for name, data in files.items()}, request)
 
 
-def template_remote(rendering: Rendering, chart: RemoteChart, request: ChartRequest) -> bytes | None:
-    archive = _fetch(rendering, chart, request, request.all_values())
-    return _template(rendering, "./chart.tgz", {"chart.tgz": archive}, request) if archive else None
+def template_remote(rendering: Rendering, chart: RemoteChart, request: ChartRequest) -> bytes:
+    archive = _fetch(rendering, chart, request)
+    return archive and _template(rendering, "./chart.tgz", {"chart.tgz": archive}, request)
 
 
-def _fetch(rendering: Rendering, chart: RemoteChart, request: ChartRequest, values: Any) -> bytes | None:
-    """Downloads the chart's archive, or else notes the release as unseen."""
-    why = NOT_FETCHED
+def _fetch(rendering: Rendering, chart: RemoteChart, request: ChartRequest) -> bytes:
+    """Downloads the chart's archive, or else notes the release as unseen and gives nothing."""
+    why = "the chart is not in this repository (--fetch downloads it)"
     if not chart.repository or chart.repository.startswith(("@", "alias:", "file:")):
         why = "the chart is not in this repository, and no chart repository is known to have it"
     elif rendering.scope.tools.may_fetch:
-        try:
+        with _attempt(rendering, chart, request):
             return rendering.scope.tools.helm_pull(*chart)
-        except RenderFailure as failure:
-            _note_failure(rendering, chart, request, values, failure)
-            why = str(failure)
+        why = rendering.unseen[-1].why
     place = f" in {request.namespace}" if request.namespace else ""
-    release = UnseenRelease(request.namespace, *chart, values)
+    release = UnseenRelease(request.namespace, *chart, request.all_values())
     what = f"the chart {chart.name} (release {request.release}{place})"
     rendering.unseen.append(Unseen(what, why, release=release))
-    return None
+    return b""
 
 
 def _template(rendering: Rendering, chart: str, files: dict[str, bytes], request: ChartRequest) -> bytes:
@@ -114,47 +110,35 @@ def _template(rendering: Rendering, chart: str, files: dict[str, bytes], request
     return rendering.scope.tools.helm_template([*arguments, "--", request.release, chart], files)
 
 
-def _chart_files(
-    rendering: Rendering, folder: str, request: ChartRequest, values: Any, depth: int
-) -> dict[str, bytes]:
+def _chart_files(rendering: Rendering, folder: str, request: ChartRequest, depth: int) -> dict[str, bytes]:
     """Gives the chart as `helm dependency build` would leave it, less the dependencies that cannot be had."""
     if depth > _MAX_DEPENDENCY_DEPTH:
         raise RenderFailure(f"the dependencies of {folder} form a loop")
     files = {name: rendering.read(folder, name) for name in rendering.tree.files_under(folder)}
     listing = "requirements.yaml" if "requirements.yaml" in files else "Chart.yaml"
     described = mapping_in(files.get(listing, b""), posixpath.join(folder, listing))
-    if not (dependencies := entries(described, "dependencies")):
-        return files
-    values = merged(mapping_in(files.get("values.yaml", b""), posixpath.join(folder, "values.yaml")), values)
     present = []
-    for dependency in dependencies:
-        added = _dependency_files(rendering, folder, dependency, request, values, depth)
-        if added is not None:
-            files |= added
+    for dependency in entries(described, "dependencies"):
+        defaults = mapping_in(files.get("values.yaml", b""), posixpath.join(folder, "values.yaml"))
+        values = merged(defaults, request.all_values())
+        chart = RemoteChart(*(text(dependency, part) for part in ("repository", "name", "version")))
+        own = _request_of_dependency(request, chart.name, text(dependency, "alias") or chart.name, values)
+        if _is_vendored(rendering, folder, chart.name):
             present.append(dependency)
-    files[listing] = documents.write(described | {"dependencies": present})
+        elif chart.repository.startswith("file://"):
+            inner = _chart_files(rendering, rendering.resolve(folder, chart.repository[7:]), own, depth + 1)
+            files |= {f"charts/{chart.name}/{name}": data for name, data in inner.items()}
+            present.append(dependency)
+        elif not _is_switched_off(dependency, values) and (archive := _fetch(rendering, chart, own)):
+            files[f"charts/{chart.name}.tgz"] = archive
+            present.append(dependency)
+        files[listing] = documents.write(described | {"dependencies": present})
     return files
 
 
-def _dependency_files(
-    rendering: Rendering, folder: str, dependency: Any, request: ChartRequest, values: Any, depth: int
-) -> dict[str, bytes] | None:
-    """Gives the files to add to the parent chart, or None if the dependency is left out."""
-    chart = RemoteChart(*(text(dependency, part) for part in ("repository", "name", "version")))
-    alias = text(dependency, "alias") or chart.name
-    own_values = merged({"global": dig(values, "global") or {}}, dig(values, alias))
-    if _is_vendored(rendering, folder, chart.name):
-        return {}
-    if chart.repository.startswith("file://"):
-        path = rendering.resolve(folder, chart.repository.removeprefix("file://"))
-        files = _chart_files(rendering, path, request, own_values, depth + 1)
-        return {f"charts/{chart.name}/{name}": data for name, data in files.items()}
-    if _is_switched_off(dependency, values):
-        return None
-    if alias != chart.name:
-        request = replace(request, release=f"{request.release}, as {alias},")
-    archive = _fetch(rendering, chart, request, own_values)
-    return {f"charts/{chart.name}.tgz": archive} if archive else None
+def _request_of_dependency(parent: ChartRequest, name: str, alias: str, values: Any) -> ChartRequest:
+    own = merged({"global": dig(values, "global") or {}}, dig(values, alias))
+    return ChartRequest(parent.release + (f", as {alias}," if alias != name else ""), parent.namespace, [own])
 
 
 def _is_vendored(rendering: Rendering, folder: str, name: str) -> bool:

@@ -12,6 +12,7 @@ from deletionguard.audit.render import charts, kustomize
 from deletionguard.audit.render.rendering import Rendering, RenderScope
 from deletionguard.audit.render.tools import RenderFailure
 from deletionguard.audit.render.tree import is_within
+from deletionguard.audit.source import unreadable
 
 _EXTENSIONS = (".yaml", ".yml", ".json")
 _GITOPS_APP = re.compile(rb"apiVersion\W+(argoproj\.io|(kustomize|helm)\.toolkit\.fluxcd\.io)/")
@@ -33,9 +34,7 @@ class EntryPoint:
     folder: str
     files: list[str]  # A kustomization or a chart has only the one that makes it so.
     has_gitops_apps: bool = False
-    paths: set[str] = field(
-        default_factory=set
-    )  # Where its GitOps applications seem to point. Only for ordering.
+    paths: set[str] = field(default_factory=set)  # Where those seem to point. Only for ordering.
 
 
 class RepositoryScan:
@@ -79,26 +78,23 @@ class RepositoryScan:
             # It may be what deploys this folder, which a HelmRelease cannot be.
             files = [path for path in files if _ROOT_APP.search(self._contents(path))]
         if files:
-            self._add(EntryPoint(EntryKind.FILES, folder, files), files)
+            self._add(EntryPoint(EntryKind.FILES, folder, files))
 
     def _resolved(self, folder: str, name: str) -> str | None:
-        shown = self._scope.shown(posixpath.join(folder, name))
         try:
             path = self._tree.resolve(folder, name)
+            if self._tree.exists(path):
+                return path
+            raise Unreadable("cannot be opened; is it a broken link?")
         except Unreadable as error:
-            self.unchecked.append(Unchecked(shown, error.reason, shown))
+            self.unchecked.append(unreadable(self._scope.shown(posixpath.join(folder, name)), error))
             return None
-        if not self._tree.is_file(path) and not self._tree.is_folder(path):
-            self.unchecked.append(Unchecked(shown, "cannot be opened; is it a broken link?", shown))
-            return None
-        return path
 
     def _add_chart(self, folder: str) -> None:
         with suppress(RenderFailure):
             if text(Rendering(self._scope).read_mapping(folder, "Chart.yaml"), "type") == "library":
                 return
-        files = [posixpath.join(folder, name) for name in self._tree.files_under(folder)]
-        self._add(EntryPoint(EntryKind.CHART, folder, [posixpath.join(folder, "Chart.yaml")]), files)
+        self._add(EntryPoint(EntryKind.CHART, folder, [posixpath.join(folder, "Chart.yaml")]))
 
     def _add_kustomization(self, folder: str, name: str) -> None:
         with suppress(RenderFailure, Unreadable):  # Rendering reports it.
@@ -107,11 +103,11 @@ class RepositoryScan:
                 self._bases.add(folder)
             references = (path for name in kustomize.FOLDER_FIELDS for path in words(kustomization, name))
             self._bases |= {self._tree.resolve(folder, path) for path in references} - {folder}
-        files = [posixpath.join(folder, name) for name in self._tree.files_under(folder)]
-        self._add(EntryPoint(EntryKind.KUSTOMIZATION, folder, [posixpath.join(folder, name)]), files)
+        self._add(EntryPoint(EntryKind.KUSTOMIZATION, folder, [posixpath.join(folder, name)]))
 
-    def _add(self, entry: EntryPoint, files: list[str]) -> None:
-        for path in files:
+    def _add(self, entry: EntryPoint) -> None:
+        below = (posixpath.join(entry.folder, name) for name in self._tree.files_under(entry.folder))
+        for path in entry.files if entry.kind == EntryKind.FILES else below:
             contents = self._contents(path) if path.endswith(_EXTENSIONS) else b""
             if _GITOPS_APP.search(contents):
                 entry.has_gitops_apps = True
@@ -130,8 +126,7 @@ def in_waves(entry_points: list[EntryPoint]) -> list[list[EntryPoint]]:
     """Puts first those that may deploy others, so that the others are rendered once, and as deployed."""
     deploying = [entry for entry in entry_points if entry.has_gitops_apps]
     targets = {
-        entry: {it for it in deploying if any(is_within(it.folder, path) for path in entry.paths)}
-        for entry in deploying
+        it: {to for to in deploying for path in it.paths if is_within(to.folder, path)} for it in deploying
     }
     waves: dict[tuple[int, ...], list[EntryPoint]] = {}
     for entry in entry_points:

@@ -13,17 +13,16 @@ from typing import Any
 from deletionguard.audit import objects
 from deletionguard.audit.objects import Item, Key, Unseen, dig, entries, flag, merged, pairs, text, words
 from deletionguard.audit.render import charts, kustomize
-from deletionguard.audit.render.rendering import Rendering, mapping_in
+from deletionguard.audit.render.rendering import Rendering, mapping_in, without_minor
 from deletionguard.audit.render.substitution import substitute
 from deletionguard.audit.render.tools import RenderFailure
 from deletionguard.audit.render.tree import is_within
 
 _SOURCES = "source.toolkit.fluxcd.io"
-_SHAPING_FIELDS = (
-    *("path", "sourceRef", "components", "patches", "targetNamespace", "postBuild", "namePrefix"),
-    "nameSuffix",
-)
+_SHAPING_FIELDS = "path sourceRef components patches targetNamespace postBuild namePrefix nameSuffix"
 _IGNORED = (".github", ".circleci", ".sops.yaml", ".gitlab-ci.yml", ".travis.yml", ".goreleaser.yml")
+_STATELESS = ("Deployment", "DaemonSet", "Job", "CronJob", "Service", "Ingress", "ConfigMap")
+_YAML = (".yaml", ".yml")
 _MAX_RELEASE_NAME = 53
 _MAY_HOLD_DATA = re.compile("PersistentVolume|StatefulSet|Namespace|HelmRelease|Kustomization|storage")
 
@@ -75,13 +74,9 @@ def _data(rendering: Rendering, app: Item, reference: Any) -> dict[str, str] | N
 
 def _hidden_data(rendering: Rendering, app: Item, listed: list[Any]) -> list[Any]:
     """Gives all that is known of the referenced data that cannot be read: its name, and any ciphertext."""
-    hidden = []
-    for reference in listed:
-        if _data(rendering, app, reference) is None:
-            holder = rendering.known.get(_data_key(app, reference))
-            ciphertext = [dig(holder.body, part) for part in ("data", "stringData")] if holder else None
-            hidden.append([reference, ciphertext])
-    return hidden
+    hidden = [reference for reference in listed if _data(rendering, app, reference) is None]
+    holders = filter(None, (rendering.known.get(_data_key(app, reference)) for reference in hidden))
+    return hidden + [[holder.body.get("data"), holder.body.get("stringData")] for holder in holders]
 
 
 def _local_folder(rendering: Rendering, app: Item, path: str) -> str | None:
@@ -107,27 +102,27 @@ def _before_copying(source: Any, path: str) -> str:
 def generated_sources(item: Item) -> list[Item]:
     """Gives the ExternalArtifacts that an ArtifactGenerator makes, each with its copy rules as its spec."""
     artifacts = entries(item.spec, "artifacts") if item.key.kind == "ArtifactGenerator" else []
-    keys = (
-        Key(_SOURCES, "ExternalArtifact", item.key.namespace, text(artifact, "name"))
-        for artifact in artifacts
-    )
-    return [Item(key, "", {"spec": artifact}) for key, artifact in zip(keys, artifacts, strict=True)]
+    key = Key(_SOURCES, "ExternalArtifact", item.key.namespace, "")
+    return [Item(key._replace(name=text(spec, "name")), "", {"spec": spec}) for spec in artifacts]
 
 
 def render_kustomization(rendering: Rendering, app: Item) -> None:
     spec = app.spec
-    settings = {name: dig(spec, name) for name in _SHAPING_FIELDS}
+    settings = {name: dig(spec, name) for name in _SHAPING_FIELDS.split()}
     folder = _local_folder(rendering, app, text(spec, "path"))
     if folder is None:
         source = _source(rendering, app)
-        inputs = [settings, text(source, "url"), str(sorted(pairs(source, "ref").items()))]
+        inputs = [settings, text(source, "url"), without_minor(_revision(source))]
         rendering.unseen.append(Unseen.elsewhere(text(spec, "path"), inputs))
         return
     rendering.built_folders.append(folder)
     with rendering.attempt(folder, settings):
         kustomization = _kustomization(rendering, folder, spec)
         kustomize.build(rendering, folder, kustomization, partial(_substituted, rendering, app))
-        _note_unresolved_names(rendering, app)
+        if any("${" in item.key.namespace + item.key.name for item in rendering.items):
+            hidden = _hidden_data(rendering, app, entries(spec, "postBuild", "substituteFrom"))
+            why = "they use variables whose values are not in this repository"
+            rendering.note_inexact("the names of its objects", why, [hidden, settings["postBuild"]])
     for item in rendering.items:
         item.labels = item.labels | pairs(spec, "commonMetadata", "labels")
         item.annotations = item.annotations | pairs(spec, "commonMetadata", "annotations")
@@ -144,9 +139,7 @@ def _kustomization(rendering: Rendering, folder: str, spec: Any) -> kustomize.Ku
             kustomization[ours] = text(spec, theirs)
     components = words(spec, "components")
     if flag(spec, "ignoreMissingComponents"):
-        components = [
-            path for path in components if rendering.tree.is_folder(rendering.resolve(folder, path))
-        ]
+        components = [it for it in components if rendering.tree.is_folder(rendering.resolve(folder, it))]
     kustomization["components"] = [*entries(kustomization, "components"), *components]
     kustomization["patches"] = [*entries(kustomization, "patches"), *entries(spec, "patches")]
     return kustomization
@@ -162,15 +155,10 @@ def _manifests_in(rendering: Rendering, folder: str) -> list[str]:
         parents = ("/".join(parts[:end]) for end in range(1, len(parts)))
         if base := next((parent for parent in parents if parent in bases), None):
             resources.add(f"./{base}")
-        elif name.endswith((".yaml", ".yml")) and _has_manifests(rendering, folder, name):
+        # Flux fails on any other YAML file, so where it works, the source's ignore rules leave that out.
+        elif name.endswith(_YAML) and b"apiVersion" in rendering.read(folder, name).replace(b"\0", b""):
             resources.add(f"./{name}")
     return sorted(resources)
-
-
-def _has_manifests(rendering: Rendering, folder: str, name: str) -> bool:
-    """Flux fails on any other YAML file, so where it works, the source's ignore rules leave that out."""
-    contents = rendering.read(folder, name)
-    return b"apiVersion" in contents.replace(b"\0", b"")
 
 
 def _substituted(rendering: Rendering, app: Item, output: bytes) -> bytes:
@@ -183,14 +171,6 @@ def _substituted(rendering: Rendering, app: Item, output: bytes) -> bytes:
         return output
     variables = {name: value.replace("\n", "") for name, value in variables.items()}
     return substitute(output, variables, complete=not _hidden_data(rendering, app, listed))
-
-
-def _note_unresolved_names(rendering: Rendering, app: Item) -> None:
-    hidden = _hidden_data(rendering, app, entries(app.spec, "postBuild", "substituteFrom"))
-    if any("${" in item.key.namespace + item.key.name for item in rendering.items):
-        why = "they use variables whose values are not in this repository"
-        inputs = [hidden, dig(app.spec, "postBuild", "substitute")]
-        rendering.note_inexact("the names of its objects", why, inputs)
 
 
 def render_helm_release(rendering: Rendering, app: Item) -> None:
@@ -215,8 +195,9 @@ def render_helm_release(rendering: Rendering, app: Item) -> None:
             app.chart_name = text(rendering.read_mapping(folder, "Chart.yaml"), "name")
             files = [_chart_values(rendering, file) for file in words(spec, "chart", "spec", "valuesFiles")]
             charts.add_local(rendering, folder, replace(request, values=[*files, *request.values]))
-    if patches := [dig(renderer, "kustomize", "patches") for renderer in entries(spec, "postRenderers")]:
-        rendering.note_inexact("its postRenderers", "they were not applied", patches)
+    patches = (it for each in entries(spec, "postRenderers") for it in entries(each, "kustomize", "patches"))
+    if left := [it for it in patches if text(it, "target", "kind") not in _STATELESS or "volumes" in str(it)]:
+        rendering.note_inexact("its postRenderers", "they were not applied", left)
 
 
 def _chart_values(rendering: Rendering, file: str) -> dict[str, Any]:
@@ -233,12 +214,9 @@ def _remote_chart(spec: Any, source: Any, in_git: bool) -> charts.RemoteChart:
         if in_git:
             return charts.RemoteChart("", posixpath.basename(name.rstrip("/")), _revision(source))
         return charts.RemoteChart(url, name, text(spec, "chart", "spec", "version"))
-    if url:
-        repository, _, name = url.rpartition("/")
-        return charts.RemoteChart(repository, name, _revision(source))
-    return charts.RemoteChart(
-        "", text(source, "chart") or text(spec, "chartRef", "name"), text(source, "version")
-    )
+    repository, _, name = url.rpartition("/")
+    name = name or text(source, "chart") or text(spec, "chartRef", "name")
+    return charts.RemoteChart(repository, name, _revision(source) or text(source, "version"))
 
 
 def _revision(source: Any) -> str:
@@ -273,6 +251,4 @@ def note_resource_set(rendering: Rendering, app: Item) -> None:
     given = [dig(app.spec, "inputs"), *(provider.spec for provider in rendering.known.values())]
     values = {(re.sub(r"\b[0-9]+\b", "", path), text(value)) for path, value in objects.leaves(given)}
     why = "a ResourceSet is not rendered"
-    rendering.unseen += [
-        Unseen("its template", why, inputs) for inputs in (template, *map(list, sorted(values)))
-    ]
+    rendering.unseen += [Unseen("its template", why, it) for it in (template, *map(list, sorted(values)))]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from deletionguard.audit.documents import Unreadable, check_size
 from deletionguard.audit.render.tree import RepositoryTree
@@ -51,10 +51,8 @@ class Checkout:
         tree = RepositoryTree(self._urls)
         on_disk = set(self._git("ls-files", "--modified", "--others", "--exclude-standard", "-z").split("\0"))
         for (mode, object_id, _), path in self._listing("ls-files", "--stage"):
-            if mode == _SUBMODULE:
-                tree.submodules[path] = object_id
-            elif read_blob and path not in on_disk:
-                _add_blob(tree, path, mode, partial(read_blob, object_id))
+            if mode == _SUBMODULE or (read_blob and path not in on_disk):
+                _add_object(tree, path, mode, object_id, read_blob)
             else:
                 on_disk.add(path)
         for path in on_disk:
@@ -62,9 +60,7 @@ class Checkout:
         return tree
 
     def messages_since(self, commit: str) -> str:
-        return self._git(
-            "log", "--no-show-signature", "--encoding=UTF-8", "--format=%B", f"{commit}..HEAD", "--"
-        )
+        return self._git("log", "--no-show-signature", "--format=%B", f"{commit}..HEAD", "--")
 
     def merge_base(self, ref: str) -> str:
         """Finds where this branch left `ref`. The branch does not delete what `ref` has gained since."""
@@ -89,18 +85,17 @@ class Checkout:
             read = cache(partial(_read_blob, process.stdin, process.stdout, threading.Lock()))
             tree = RepositoryTree(self._urls)
             for (mode, _, object_id), path in self._listing("ls-tree", "-r", commit):
-                if mode == _SUBMODULE:
-                    tree.submodules[path] = object_id
-                else:
-                    _add_blob(tree, path, mode, partial(read, object_id))
+                _add_object(tree, path, mode, object_id, read)
             yield tree, self.working_tree(read)
 
 
-def _add_blob(tree: RepositoryTree, path: str, mode: str, read: Callable[[], bytes]) -> None:
-    if mode == _LINK:
-        tree.add_link(path, os.fsdecode(read()))
+def _add_object(tree: RepositoryTree, path: str, mode: str, object_id: str, read: Any) -> None:
+    if mode == _SUBMODULE:
+        tree.submodules[path] = object_id
+    elif mode == _LINK:
+        tree.add_link(path, os.fsdecode(read(object_id)))
     else:
-        tree.add_file(path, read)
+        tree.add_file(path, partial(read, object_id))
 
 
 def _read_blob(requests: IO[bytes], answers: IO[bytes], lock: threading.Lock, object_id: str) -> bytes:

@@ -8,23 +8,14 @@ into the kustomization's own folder, which lets kustomize's own load restriction
 import posixpath
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
-from deletionguard.audit import documents
+from deletionguard.audit import documents, objects
 from deletionguard.audit.documents import Unreadable
-from deletionguard.audit.objects import (
-    NEVER_RUN,
-    REMOTE_BASE,
-    Unseen,
-    dig,
-    entries,
-    flag,
-    merged,
-    text,
-    words,
-)
+from deletionguard.audit.objects import Unseen, dig, entries, flag, merged, text, words
 from deletionguard.audit.render import charts
-from deletionguard.audit.render.rendering import Rendering
+from deletionguard.audit.render.rendering import Rendering, without_minor
 from deletionguard.audit.render.tools import RenderFailure
 from deletionguard.audit.render.tree import MAX_FOLDER_DEPTH, RepositoryTree, is_within
 from deletionguard.audit.source import parse, unreadable
@@ -32,26 +23,24 @@ from deletionguard.audit.source import parse, unreadable
 FILE_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 FOLDER_FIELDS = ("resources", "bases", "components")
 _PLUGIN_FIELDS = ("generators", "transformers", "validators")
-_FILE_LIST_FIELDS = ("crds", "configurations", "patchesStrategicMerge")
-_ENTRY_FIELDS = ("patches", "patchesJson6902", "replacements", "configMapGenerator", "secretGenerator")
+_PATCH_FIELDS = ("patches", "patchesJson6902", "patchesStrategicMerge", "replacements")
+_ENTRY_FIELDS = (*_PATCH_FIELDS, "configMapGenerator", "secretGenerator", "crds", "configurations")
 _PLAIN_FIELDS = (
     *("apiVersion", "kind", "metadata", "namespace", "namePrefix", "nameSuffix", "commonLabels", "labels"),
     *("commonAnnotations", "images", "imageTags", "replicas", "vars", "sortOptions", "generatorOptions"),
     *("buildMetadata", "openapi", "helmCharts", "helmGlobals"),
 )
 # Kustomize ignores the case of a field's name.
-_FIELDS = {
-    name.casefold(): name
-    for name in (*FOLDER_FIELDS, *_PLUGIN_FIELDS, *_FILE_LIST_FIELDS, *_ENTRY_FIELDS, *_PLAIN_FIELDS)
-}
+_ALL_FIELDS = (*FOLDER_FIELDS, *_PLUGIN_FIELDS, *_ENTRY_FIELDS, *_PLAIN_FIELDS)
+_FIELDS = {name.casefold(): name for name in _ALL_FIELDS}
 _PATH_FIELDS = ("path", "paths", "env", "envs", "files", "targetfilepath")
 _REMOTE = re.compile(r"[a-z][a-z0-9+]*://|git::|[a-z][-a-z0-9]*@|github\.com[/:]", re.IGNORECASE)
 _VERSION_IN_URL = re.compile(r"(?<=ref=)[^&]*|(?<=version=)[^&]*|v?[0-9]+\.[0-9]+\.[0-9]+")
-_MINOR = re.compile(r"(?<=[0-9])\.[0-9]+\.[0-9]+(?![.0-9])")  # Judged as the version of a chart is.
 _COPIES = "_copied"
 _ORIGIN = "config.kubernetes.io/origin"
 
 Kustomization = dict[str, Any]
+_Edit = Callable[[bytes], bytes]
 
 
 def file_in(tree: RepositoryTree, folder: str) -> str | None:
@@ -69,9 +58,7 @@ def read(rendering: Rendering, folder: str) -> Kustomization:
     return {_FIELDS[field.casefold()]: value for field, value in written.items()}
 
 
-def build(
-    rendering: Rendering, folder: str, kustomization: Kustomization, edit: Callable[[bytes], bytes] = bytes
-) -> None:
+def build(rendering: Rendering, folder: str, kustomization: Kustomization, edit: _Edit = bytes) -> None:
     """Adds the objects. `edit` changes kustomize's output before it is read."""
     staging = _KustomizeStaging(rendering, text(kustomization, "namespace"))
     staging.add(folder, kustomization | {"buildMetadata": ["originAnnotations"]})
@@ -106,21 +93,14 @@ class _KustomizeStaging:
     def add(self, folder: str, kustomization: Kustomization) -> None:
         self._staged[folder] = {}
         staged = {name: value for name, value in kustomization.items() if not name.startswith("helm")}
-        preparers = (
-            (FOLDER_FIELDS, self._resource),
-            (_PLUGIN_FIELDS, self._plugin),
-            (_FILE_LIST_FIELDS, self._file_or_inline),
-            (_ENTRY_FIELDS, self._entry),
-        )
-        for fields, prepare in preparers:
-            for name in fields:
-                staged[name] = self._each(folder, name, kustomization.get(name), prepare)
+        for name in (name for name in _ALL_FIELDS if name not in _PLAIN_FIELDS):
+            prepare = self._resource if name in FOLDER_FIELDS else self._entry
+            prepare = self._plugin if name in _PLUGIN_FIELDS else prepare
+            staged[name] = self._each(folder, name, kustomization.get(name), prepare)
         if "openapi" in staged:
             staged["openapi"] = self._entry(folder, staged["openapi"])
         declared = kustomization.get("helmCharts")
-        staged["resources"] += self._each(
-            folder, "helmCharts", declared, lambda _, chart: self._chart(folder, kustomization, chart)
-        )
+        staged["resources"] += self._each(folder, "helmCharts", declared, partial(self._chart, kustomization))
         staged.setdefault("buildMetadata", ["originAnnotations"])  # Kustomize refuses an empty one.
         staged = self._staged[folder] = {name: value for name, value in staged.items() if value}
         self.files[posixpath.join(folder, FILE_NAMES[0])] = documents.write(staged)
@@ -172,11 +152,14 @@ class _KustomizeStaging:
         reference = text(entry)
         if _REMOTE.match(reference):
             what = f"the remote resource {_VERSION_IN_URL.sub('*', reference)}"
-            self._rendering.unseen.append(
-                Unseen(what, REMOTE_BASE, _MINOR.sub("", reference), address=reference)
-            )
+            unseen = Unseen(what, objects.REMOTE_BASE, without_minor(reference), address=reference)
+            self._rendering.unseen.append(unseen)
             return None
         path = self._rendering.resolve(folder, reference)
+        if path.endswith((".yaml", ".yml", ".json")) and not self._rendering.tree.exists(path):
+            missing = Unreadable("a kustomization lists it, but there is no such file")
+            self._rendering.unreadable.append(unreadable(self._rendering.scope.shown(path), missing))
+            return None
         if not self._rendering.tree.is_folder(path):
             staged = self._file(folder, reference)
             self._resources[posixpath.join(folder, staged[2:])] = path
@@ -240,10 +223,7 @@ class _KustomizeStaging:
         is_inline = "\n" in reference
         is_file = not is_inline and self._rendering.tree.is_file(self._rendering.resolve(folder, reference))
         data = self._rendering.read(folder, reference) if is_file else reference.encode(errors="replace")
-        try:
-            settings = [document.value for document in documents.read(data)]
-        except Unreadable as error:
-            raise RenderFailure(f"a plugin's settings in {folder or '.'}: {error.reason}") from None
+        settings = [None if isinstance(it, Unreadable) else it.value for it in documents.read(data)]
         if settings and all(map(_is_built_in, settings)):
             return "".join(documents.write(self._entry(folder, one)).decode() for one in settings)
         named = "" if is_inline else f"{reference} "
@@ -251,30 +231,26 @@ class _KustomizeStaging:
         inputs: Any = data
         if not is_inline and not is_file:
             inputs = self._rendering.fingerprint(None, self._rendering.resolve(folder, reference))
-        self._rendering.unseen.append(Unseen(what, NEVER_RUN, inputs))
+        self._rendering.unseen.append(Unseen(what, objects.NEVER_RUN, inputs))
         return None
 
-    def _chart(self, folder: str, kustomization: Kustomization, chart: Any) -> str | None:
+    def _chart(self, kustomization: Kustomization, folder: str, chart: Any) -> str | None:
         """Kustomize would run Helm with whatever flags the repository chose, so it is run from here."""
         name, version = text(chart, "name"), text(chart, "version")
         files = [self._rendering.read_mapping(folder, file) for file in [text(chart, "valuesFile")] if file]
         extra = [self._rendering.read_mapping(folder, file) for file in words(chart, "additionalValuesFiles")]
         namespace = text(chart, "namespace") or text(kustomization, "namespace") or self._namespace
-        request = charts.ChartRequest(
-            release=text(chart, "releaseName") or "release-name",
-            namespace=namespace,
-            values=[merged(*files, dig(chart, "valuesInline")), *extra],
-            include_crds=flag(chart, "includeCRDs"),
-        )
+        values = [merged(*files, dig(chart, "valuesInline")), *extra]
+        release = text(chart, "releaseName") or "release-name"
+        request = charts.ChartRequest(release, namespace, values, include_crds=flag(chart, "includeCRDs"))
         home = self._rendering.resolve(folder, text(kustomization, "helmGlobals", "chartHome") or "charts")
         copies = (self._rendering.resolve(home, path) for path in (f"{name}-{version}/{name}", name))
-        output: bytes | None
         if local := next((path for path in copies if charts.is_chart(self._rendering.tree, path)), None):
             output = charts.template_local(self._rendering, local, request)
         else:
             remote = charts.RemoteChart(text(chart, "repo"), name, version)
             output = charts.template_remote(self._rendering, remote, request)
-        if output is None:
+        if not output:
             return None
         inner = f"{_COPIES}/chart-{entries(kustomization, 'helmCharts').index(chart)}.yaml"
         self.files[posixpath.join(folder, inner)] = output

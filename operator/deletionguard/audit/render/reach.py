@@ -19,6 +19,7 @@ _MAY_DEPLOY = re.compile(
     rb"argoproj\.io/v1|kustomize\.toolkit\.fluxcd\.io/v|repoURL|GitRepository|Bucket|ArtifactGenerator"
 )
 _RENAMES = re.compile(rb"name(Prefix|Suffix)")
+_Work = Callable[[Rendering], None]
 
 
 class PartialRender:
@@ -29,9 +30,7 @@ class PartialRender:
         self.skipped: dict[str, list[bytes]] = {}  # By signature: the files that the tools would get.
         self._missing: set[Key] = set()
 
-    def render(
-        self, rendering: Rendering, work: Callable[[Rendering], None], place: str, app: Item | None
-    ) -> Rendering:
+    def render(self, rendering: Rendering, work: _Work, place: str, app: Item | None) -> Rendering:
         """Gives the finished rendering, or one that has its inputs and no objects."""
         tools = DryTools(fetch=rendering.scope.tools.may_fetch)
         trial = Rendering(replace(rendering.scope, tools=tools), rendering.known)
@@ -40,7 +39,7 @@ class PartialRender:
             above = [(each.cluster, each.key) for each in objects.apps_above(app)] if app else []
             bodies = [item.body for item in (app, *rendering.known.values()) if item]
             runs = [digest(*run) for run in tools.runs]
-            signature = digest((place, above, bodies, runs, trial.unseen), trial.inputs)
+            signature = digest((trial.scope.relative(place), above, bodies, runs, trial.unseen), trial.inputs)
             files = [*trial.inputs.values(), *(data for _, staged in tools.runs for data in staged.values())]
             files = [data.replace(b"\0", b"") for data in set(files)]
             if signature not in self._wanted and not any(map(_MAY_DEPLOY.search, files)):

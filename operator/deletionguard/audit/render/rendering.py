@@ -50,6 +50,11 @@ class RenderScope:
         return None
 
 
+def without_minor(revision: str) -> str:
+    """Keeps only the major number of a version, since a new minor one promises to break nothing."""
+    return re.sub(r"(?<![.0-9])([0-9]+)\.[0-9]+\.[0-9]+(?![.0-9])", r"\1", revision)
+
+
 def _repository_name(url: str) -> str:
     return "/".join(re.split("[/:]", url.lower().rstrip("/").removesuffix(".git"))[-2:])
 
@@ -101,9 +106,7 @@ class Rendering:
             with suppress(Unreadable):
                 path = self.tree.resolve(folder, name)
                 files[path] = self.tree.read(path)
-        relevant = (
-            path for path in files if not (path.endswith(".md") or (only_unread and path in self.inputs))
-        )
+        relevant = (it for it in files if not (it.endswith(".md") or (only_unread and it in self.inputs)))
         return [settings, {self.scope.relative(path): files[path] for path in relevant}]
 
     @contextmanager
@@ -125,12 +128,16 @@ class Rendering:
 
 
 @lru_cache(4096)
+def first_document(data: bytes, source: str) -> Any:
+    """Reads the first document, if there is one. Callers share the result."""
+    first = next(documents.read(data), None)
+    if isinstance(first, Unreadable):
+        raise RenderFailure(f"{source}:{first.line or 1}: {first.reason}")
+    return first.value if first else None
+
+
 def mapping_in(data: bytes | str, source: str) -> dict[str, Any]:
-    """Reads the first document, which must be a mapping if there is one. Callers share the result."""
-    try:
-        first = next(documents.read(data.encode(errors="replace") if isinstance(data, str) else data), None)
-    except Unreadable as error:
-        raise RenderFailure(f"{source}:{error.line or 1}: {error.reason}") from None
-    if first and not isinstance(first.value, dict):
+    first = first_document(data.encode(errors="replace") if isinstance(data, str) else data, source)
+    if not isinstance(first, dict | None):
         raise RenderFailure(f"{source} must hold a mapping")
-    return first.value if first else {}
+    return first or {}

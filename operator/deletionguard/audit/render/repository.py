@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Set
+from collections.abc import Container
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -35,7 +35,6 @@ class _Deployment:
     entry: EntryPoint
     own: ManifestSource = field(default_factory=ManifestSource)
     used: set[str] = field(default_factory=set)  # The files that a tool or a GitOps application read.
-    built_folders: set[str] = field(default_factory=set)
     followed: set[tuple[str, Key]] = field(default_factory=set)
     known: dict[str, dict[Key, Item]] = field(default_factory=lambda: defaultdict(dict))  # By cluster.
 
@@ -52,50 +51,45 @@ def _render_folder(entry: EntryPoint, rendering: Rendering) -> None:
             kustomize.build(rendering, entry.folder, kustomize.read(rendering, entry.folder))
         else:
             name = objects.text(rendering.read_mapping(entry.folder, "Chart.yaml"), "name").lower()
-            charts.add_local(
-                rendering, entry.folder, charts.ChartRequest(name, rendering.scope.namespace or "")
-            )
+            request = charts.ChartRequest(name, rendering.scope.namespace or "")
+            charts.add_local(rendering, entry.folder, request)
 
 
 class RepositoryWalk:
-    def __init__(
-        self, scope: RenderScope, reach: PartialRender | None = None, dropped: Set[str] = frozenset()
-    ) -> None:
-        """Without `reach` it renders everything. The `dropped` files are no entry points."""
-        self._scope, self._reach, self._dropped = scope, reach, dropped
+    def __init__(self, scope: RenderScope, reach: PartialRender | None = None) -> None:
+        """Without `reach` it renders everything."""
+        self._scope, self._reach = scope, reach
         self._deployments: list[_Deployment] = []
         self._pending: list[tuple[_Deployment, Item]] = []
         self._known: dict[Key, Item] = {}
         self._followed = 0
+        self._built_folders: set[str] = set()
         self._used: dict[str, str] = {}  # For each file, the folder of the entry point that used it.
         self._entry_files: dict[str, EntryPoint] = {}
 
-    def of_items(self, source: ManifestSource) -> ManifestSource:
-        """Follows manifests that come without a repository."""
-        deployment = _Deployment(EntryPoint(EntryKind.FILES, "", []), ManifestSource(named=source.named))
-        deployment.own.extend(replace(source, items=[]))
-        self._adopt(deployment, [replace(item) for item in source.items], None)
-        with ThreadPoolExecutor(1) as pool:
-            self._follow_gitops_apps(pool)
-        return deployment.own
-
-    def of_tree(self, scan: RepositoryScan) -> ManifestSource:
+    def run(self, content: RepositoryScan | ManifestSource, dropped: Container[str] = ()) -> ManifestSource:
+        """Walks a repository, or manifests that come without one. No `dropped` file is an entry point."""
+        if self._reach:
+            self._reach.skipped.clear()
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            for wave in in_waves(scan.entry_points):
-                started = [_Deployment(entry) for entry in map(self._unused_part, wave) if entry.files]
-                for deployment, rendering in zip(started, pool.map(self._render_entry, started), strict=True):
-                    self._start(deployment, rendering)
+            if isinstance(content, ManifestSource):
+                own = replace(content, items=[], unchecked=list(content.unchecked))
+                loose = Rendering(self._scope, items=[replace(item) for item in content.items])
+                self._adopt(_Deployment(EntryPoint(EntryKind.FILES, "", []), own), loose, None)
                 self._follow_gitops_apps(pool)
-        return self._collected(scan)
+                return own
+            for wave in in_waves(content.entry_points):
+                started = [_Deployment(it) for each in wave if (it := self._unused(each, dropped)).files]
+                for deployment, rendering in zip(started, pool.map(self._render_entry, started), strict=True):
+                    self._deployments.append(deployment)
+                    self._adopt(deployment, rendering, None)
+                self._follow_gitops_apps(pool)
+        return self._collected(content)
 
-    def _unused_part(self, entry: EntryPoint) -> EntryPoint:
-        folders = [folder for deployment in self._deployments for folder in deployment.built_folders]
-        if any(is_within(entry.folder, folder) for folder in folders):
-            return replace(entry, files=[])
-        unused = (path for path in entry.files if path not in self._used)
-        return replace(
-            entry, files=[path for path in unused if self._scope.relative(path) not in self._dropped]
-        )
+    def _unused(self, entry: EntryPoint, dropped: Container[str]) -> EntryPoint:
+        is_built = any(is_within(entry.folder, folder) for folder in self._built_folders)
+        unused = (path for path in entry.files if path not in self._used and not is_built)
+        return replace(entry, files=[path for path in unused if self._scope.relative(path) not in dropped])
 
     def dropped_since(self, old: "RepositoryWalk") -> set[str]:
         """Gives the files that were deployed through something else, if one has become an entry point.
@@ -107,53 +101,35 @@ class RepositoryWalk:
         dropped = users.keys() - old._entry_files.keys()
         for path, entry in self._entry_files.items():
             is_own = users.get(path) == self._scope.relative(entry.folder)
-            if is_own and not (
-                entry.kind == EntryKind.FILES and kustomize.file_in(self._scope.tree, entry.folder)
-            ):
+            is_unlisted = entry.kind == EntryKind.FILES and kustomize.file_in(self._scope.tree, entry.folder)
+            if is_own and not is_unlisted:
                 dropped.discard(path)
         return set() if dropped.isdisjoint(self._entry_files) else dropped
 
-    def _render(
-        self,
-        rendering: Rendering,
-        work: Callable[[Rendering], None],
-        entry: EntryPoint,
-        app: Item | None = None,
-    ) -> Rendering:
-        if self._reach and not (app and app.kind == objects.APPLICATION_SET):
-            return self._reach.render(rendering, work, self._scope.relative(entry.folder), app)
-        work(rendering)
-        return rendering
-
     def _render_entry(self, deployment: _Deployment) -> Rendering:
-        entry, scope = deployment.entry, self._scope
-        if entry.kind != EntryKind.FILES:
-            return self._render(Rendering(scope), partial(_render_folder, entry), entry)
-        for path in entry.files:
-            deployment.own.add_file(scope.shown(path), partial(scope.tree.read, path))
-        items, deployment.own.items = deployment.own.items, []
-        return Rendering(scope, items=items)
-
-    def _start(self, deployment: _Deployment, rendering: Rendering) -> None:
-        self._deployments.append(deployment)
+        entry, rendering = deployment.entry, Rendering(self._scope)
+        if entry.kind == EntryKind.FILES:
+            source = replace(deployment.own, items=rendering.items)
+            for path in entry.files:
+                source.add_file(self._scope.shown(path), partial(self._scope.tree.read, path))
+        elif self._reach:
+            rendering = self._reach.render(rendering, partial(_render_folder, entry), entry.folder, None)
+        else:
+            _render_folder(entry, rendering)
         if rendering.unseen:
-            rendering.items.append(self._folder_item(deployment.entry.folder, rendering.unseen))
-        self._note_inputs(deployment, rendering)
-        self._adopt(deployment, rendering.items, None)
+            rendering.items.append(self._folder_item(entry.folder, rendering.unseen))
+        return rendering
 
     def _folder_item(self, folder: str, unseen: list[Unseen]) -> Item:
         key = Key(*objects.FOLDER, "", self._scope.relative(folder))
         return Item(key, "", {}, file=self._scope.shown(folder), unseen=unseen)
 
-    def _note_inputs(self, deployment: _Deployment, rendering: Rendering) -> None:
+    def _adopt(self, deployment: _Deployment, rendering: Rendering, app: Item | None) -> None:
         deployment.own.unchecked += rendering.unreadable
-        deployment.used |= set(rendering.inputs)
-        deployment.built_folders |= set(rendering.built_folders)
-        for path in rendering.inputs:
-            self._used.setdefault(path, deployment.entry.folder)
-
-    def _adopt(self, deployment: _Deployment, items: list[Item], app: Item | None) -> None:
-        for item in items:
+        deployment.used.update(rendering.inputs)
+        self._built_folders.update(rendering.built_folders)
+        self._used = dict.fromkeys(rendering.inputs, deployment.entry.folder) | self._used
+        for item in rendering.items:
             item.app, item.entry_point = app, self._scope.relative(deployment.entry.folder)
             item.file = item.file or (app.file if app else "")
             if app:
@@ -174,19 +150,16 @@ class RepositoryWalk:
             renderings = pool.map(self._render_app, batch)
             for (deployment, app), rendering in zip(batch, renderings, strict=True):
                 app.unseen = rendering.unseen
-                self._note_inputs(deployment, rendering)
-                self._adopt(deployment, rendering.items, app)
+                self._adopt(deployment, rendering, app)
 
     def _next_batch(self) -> list[tuple[_Deployment, Item]]:
         """One whose source or variables are missing waits, since another may yet deploy them."""
-        missing = [sum(key not in self._known for key in flux.references(item)) for _, item in self._pending]
-        ranks = [
-            (count > 0, item.kind == objects.HELM_RELEASE, count)
-            for count, (_, item) in zip(missing, self._pending, strict=True)
-        ]
-        best = min(ranks)
-        batch = [entry for entry, rank in zip(self._pending, ranks, strict=True) if rank == best]
-        self._pending = [entry for entry, rank in zip(self._pending, ranks, strict=True) if rank != best]
+        ranked = defaultdict(list)
+        for deployment, app in self._pending:
+            missing = sum(key not in self._known for key in flux.references(app))
+            ranked[missing > 0, app.kind == objects.HELM_RELEASE, missing].append((deployment, app))
+        batch = ranked.pop(min(ranked))
+        self._pending = [work for later in ranked.values() for work in later]
         self._followed += len(batch)
         return batch
 
@@ -199,12 +172,17 @@ class RepositoryWalk:
         if self._followed > MAX_GITOPS_APPS or len(objects.apps_above(app)) > objects.MAX_NESTING:
             why = "there are too many GitOps applications, or they are nested too deeply"
             rendering.unseen.append(Unseen("what it deploys", why, app.spec, failed=True))
-            return rendering
-        return self._render(rendering, lambda it: _RENDERERS[app.kind](it, app), deployment.entry, app)
+        elif self._reach and app.kind != objects.APPLICATION_SET:
+            render = _RENDERERS[app.kind]
+            return self._reach.render(rendering, lambda it: render(it, app), deployment.entry.folder, app)
+        else:
+            _RENDERERS[app.kind](rendering, app)
+        return rendering
 
     def _collected(self, scan: RepositoryScan) -> ManifestSource:
         scope = self._scope
         source = ManifestSource([], list(scan.unchecked), list(map(scope.shown, scan.other_files)))
+        source.named = scope.named
         for path, why in scope.tree.unlisted.items():
             source.unchecked.append(objects.Unchecked(scope.shown(path), why, scope.shown(path)))
         kept = self._without_those_deployed_by_others()
@@ -225,16 +203,9 @@ class RepositoryWalk:
 
     def _without_those_deployed_by_others(self) -> list[_Deployment]:
         """The order of the waves is a guess, so an entry point may turn out to be part of a later one."""
-        users: dict[str, list[_Deployment]] = defaultdict(list)
+        kept = list(self._deployments)
         for deployment in self._deployments:
-            for path in deployment.used:
-                users[path].append(deployment)
-        kept = dict.fromkeys(self._deployments)
-        for deployment in self._deployments:
-            others = [
-                [user for user in users[path] if user is not deployment and user in kept]
-                for path in deployment.entry.files
-            ]
-            if all(others):
-                del kept[deployment]
-        return list(kept)
+            others = [other for other in kept if other is not deployment]
+            if all(any(path in other.used for other in others) for path in deployment.entry.files):
+                kept = others
+        return kept

@@ -47,10 +47,7 @@ def _map_strings(value: Any, change: Callable[[str], str | None]) -> Any:
 
 
 def _plain_templates(templates: list[str], values: dict[str, str]) -> list[str]:
-    return [
-        _ACTION.sub(lambda action: values.get(action[1].strip(), action[0]), template)
-        for template in templates
-    ]
+    return [_ACTION.sub(lambda action: values.get(action[1].strip(), action[0]), it) for it in templates]
 
 
 def _go_templates(rendering: Rendering, templates: list[str], sets: list[Parameters]) -> list[list[str]]:
@@ -66,10 +63,8 @@ def _with_helm(rendering: Rendering, templates: list[str], sets: list[Parameters
     def with_normalize(action: re.Match[str]) -> str:
         return re.sub(r"(?<![.\w\"$])normalize\b", 'include "normalize"', action[0])
 
-    defined = "".join(
-        f'{{{{ define "{index}" }}}}{_ACTION.sub(with_normalize, template)}{{{{ end }}}}'
-        for index, template in enumerate(templates)
-    )
+    bodies = (_ACTION.sub(with_normalize, template) for template in templates)
+    defined = "".join(f'{{{{ define "{index}" }}}}{body}{{{{ end }}}}' for index, body in enumerate(bodies))
     calls = " ".join(f'(include "{index}" .)' for index in range(len(templates)))
     main = f"filled:\n{{{{ range .Values.sets }}}}- {{{{ list {calls} | toJson | b64enc }}}}\n{{{{ end }}}}"
     files = {
@@ -80,9 +75,7 @@ def _with_helm(rendering: Rendering, templates: list[str], sets: list[Parameters
     }
     output = mapping_in(rendering.scope.tools.helm_template(["./chart"], files), "its template")
     try:
-        filled = [
-            list(map(str, json.loads(base64.b64decode(line)))) for line in objects.words(output, "filled")
-        ]
+        filled = [list(map(str, json.loads(base64.b64decode(it)))) for it in objects.words(output, "filled")]
     except (ValueError, TypeError):
         filled = []
     if list(map(len, filled)) != [len(templates)] * len(sets):

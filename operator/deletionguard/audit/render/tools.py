@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from deletionguard.audit.documents import Unreadable
@@ -16,7 +16,6 @@ from deletionguard.audit.render.tree import read_file
 TIMEOUT_SECONDS = 120
 _MAX_MESSAGE = 400
 _FOR_FETCHING = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR")
-_which = cache(shutil.which)
 StagedFiles = Mapping[str, bytes]
 
 
@@ -34,7 +33,7 @@ class RenderTools:
 
     def kustomize(self, folder: str, files: StagedFiles) -> bytes:
         """Builds with its defaults: no plugins, and no file from outside a kustomization's own folder."""
-        command = ["kustomize", "build"] if _program("kustomize") else ["kubectl", "kustomize"]
+        command = ["kustomize", "build"] if shutil.which("kustomize") else ["kubectl", "kustomize"]
         return self._run([*command, f"./{folder}"], files)
 
     def helm_template(self, arguments: Sequence[str], files: StagedFiles) -> bytes:
@@ -50,7 +49,7 @@ class RenderTools:
         return self._run(["helm", "pull", f"--version={version}", *where], {})
 
     def _run(self, command: list[str], files: StagedFiles) -> bytes:
-        if not (program := _program(command[0])):
+        if not (program := shutil.which(command[0])):
             missing = "helm is not" if command[0] == "helm" else "neither kustomize nor kubectl is"
             raise RenderFailure(f"{missing} on the PATH")
         status = os.stat(program)
@@ -82,10 +81,6 @@ class DryTools(RenderTools):
     def _run(self, command: list[str], files: StagedFiles) -> bytes:
         self.runs.append((command, files))
         return b"\n"
-
-
-def _program(name: str) -> str | None:
-    return _which(name, path=os.environ.get("PATH"))
 
 
 def digest(settings: object, files: StagedFiles) -> str:

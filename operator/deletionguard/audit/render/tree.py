@@ -96,6 +96,9 @@ class RepositoryTree:
     def is_file(self, path: str) -> bool:
         return path in self._files
 
+    def exists(self, path: str) -> bool:
+        return path in self._files or path in self._folders
+
     def is_folder(self, path: str) -> bool:
         return path in self._folders
 
@@ -108,12 +111,6 @@ class RepositoryTree:
             raise Unreadable("there is no such file")
         return self._files[path]()
 
-    def has_same_files(self, other: "RepositoryTree") -> bool:
-        with suppress(Unreadable):
-            if (self._files.keys(), self._links) == (other._files.keys(), other._links):
-                return all(self.read(path) == other.read(path) for path in self._files)
-        return False
-
     def files_under(self, folder: str) -> Iterator[str]:
         """Yields files and links, relative to the folder. A link to a folder is followed once."""
         pending, followed = [(folder, "")], set()
@@ -121,18 +118,14 @@ class RepositoryTree:
             real_folder, prefix = pending.pop()
             for name in self.names_in(real_folder):
                 path = posixpath.join(real_folder, name)
-                real = self._quietly_resolved(path) if path in self._links else path
-                if real is None or not self.is_folder(real):
+                real = path
+                with suppress(Unreadable):  # Whoever reads it gets the error.
+                    real = self.resolve(path) if path in self._links else path
+                if not self.is_folder(real):
                     yield prefix + name
                 elif path not in followed:
                     followed.update([path] if path in self._links else [])
                     pending.append((real, f"{prefix}{name}/"))
-
-    def _quietly_resolved(self, path: str) -> str | None:
-        try:
-            return self.resolve(path)
-        except Unreadable:
-            return None  # Whoever reads it gets the error.
 
 
 def read_file(path: str | Path) -> bytes:
