@@ -7,7 +7,7 @@ import argparse
 import os
 from pathlib import Path
 
-from benchmarks import claims, creation, failover, figures, latency, memory, objects, restores, takeover
+from benchmarks import claims, creation, failover, figures, latency, memory, objects, restores
 from benchmarks.rig import rig
 from deletionguard.sandbox.servers import UNTHROTTLED
 
@@ -25,7 +25,6 @@ GROUPS = {
     "100-guards": lambda r: objects.guards(r, 100),
     "idle": lambda r: (objects.guards(r, 1_000), objects.idle(r)),
     "failover": failover.leader_killed,
-    "takeover": takeover.restore_after_takeover,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -1,5 +1,5 @@
 # Crossplane destroys the cloud database as soon as its claim is Terminating, so no finalizer can
-# save it. These gates run while the claim is whole, and the DELETE is refused until they pass.
+# save it. These gates run before the claim turns Terminating, and the DELETE is refused until they pass.
 # The operator needs the kind, in the chart's values:
 #   extraKinds: [{apiGroups: [database.example.org], resources: [postgresqlinstances]}]
 apiVersion: deletionguard.io/v1alpha1

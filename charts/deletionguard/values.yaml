@@ -73,7 +73,7 @@ certManager:
   certificate: {}
 
 # For GKE Autopilot, which forbids admission rules with wildcards or on PersistentVolumes.
-# Parked volumes are then less safe: read docs/managed-clusters.md first.
+# Retained volumes are then less safe: read docs/managed-clusters.md first.
 autopilot: false
 
 # The Jobs that create snapshots, in deletionguard-vault.
