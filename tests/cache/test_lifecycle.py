@@ -25,10 +25,10 @@ LEGAL = {
         "purge": "Deleted > Deleted",
     },
     "status.volume.state": {
-        "park": "Moving > Parked",
+        "retain": "Moving > Parked",
         "lose": "Moving Parked > Gone",
         "give back": "Moving Parked Releasing > Returned",
-        "let go": "Moving Parked > Releasing",
+        "start to reclaim": "Moving Parked > Releasing",
         "reclaim": "Releasing > Reclaiming",
         "forget": "Reclaiming > Gone",
     },

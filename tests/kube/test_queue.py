@@ -91,7 +91,7 @@ def test_a_backlog_at_a_lower_priority_delays_no_urgent_work(priority):
 
 
 def test_background_work_is_prompt_beside_one_deletion():
-    deletion = [(tick / 10, "a") for tick in range(30)]
+    deletion = [(0.7 + tick / 200, f"a{tick}") for tick in range(60)]
     assert Rig().run(*deletion, (1.01, "b", BACKGROUND))["b"] == [1.06]
 
 
@@ -101,7 +101,7 @@ def test_background_work_is_gathered_while_urgent_work_keeps_coming():
 
 
 def test_background_work_runs_soon_after_urgent_work_ends():
-    assert Rig().run(*stream(until=3), (1, "b", BACKGROUND))["b"] == [4.99]
+    assert Rig().run(*stream(until=3), (2, "b", BACKGROUND))["b"] == [4.99]
 
 
 def test_urgent_runs_of_a_key_do_not_stand_in_for_its_background_run():

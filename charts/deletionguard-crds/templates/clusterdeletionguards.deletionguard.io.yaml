@@ -164,18 +164,18 @@ spec:
                       properties:
                         volumeSnapshotClassName:
                           description: |-
-                            Without it, the driver's default class. If the volume can have none, it is parked instead.
+                            Without it, the driver's default class. If the volume can have none, it is retained instead.
                           type: string
                           maxLength: 253
                           minLength: 1
                         keepVolumeFor:
-                          description: How long the volume itself stays parked, for an instant undo.
+                          description: How long the volume itself stays retained, for an instant undo.
                           type: string
                           default: 1h
                           maxLength: 28
                           pattern: ^([0-9]{1,6}[smhd]){1,4}$
                     retainVolume:
-                      description: Preserving. Passes when the volume itself is parked in the vault, where it stays for keepFor.
+                      description: Preserving. Passes when the volume itself is retained in the vault, where it stays for keepFor.
                       type: object
                     job:
                       description: |-
@@ -332,7 +332,7 @@ spec:
                       required: [deletions, within]
                       properties:
                         deletions:
-                          description: How many deletions go through. A container, such as a Namespace or an Application, counts once.
+                          description: How many deletions go through. A parent, such as a Namespace or an Application, counts once.
                           type: integer
                           maximum: 1000
                           minimum: 1
@@ -397,7 +397,7 @@ spec:
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 maxItems: 200
               mode:
-                description: Locked refuses always. Warn warns and records but holds nothing. Disabled lets go now.
+                description: Locked refuses always. Warn warns and records but holds nothing. Disabled holds nothing from now on.
                 type: string
                 default: Enforce
                 enum: [Enforce, Locked, Warn, Disabled]
@@ -498,7 +498,7 @@ spec:
                     maxItems: 32
               trustNamespaceName:
                 description: |-
-                  Whether a namespace that it selects, if deleted and created again, inherits its namesake's saves.
+                  Whether a namespace that it selects, if deleted and created again, inherits the old one's saves.
                 type: boolean
           status:
             description: What the guard holds, and whether it can do its job.

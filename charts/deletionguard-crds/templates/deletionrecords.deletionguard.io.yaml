@@ -88,7 +88,7 @@ spec:
                   The UID of its namespace (a Namespace's own). Only actions from there reach this record.
                 type: string
               namespaceLabels:
-                description: The labels that its namespace had. They decide whether a namesake inherits the save.
+                description: The labels that its namespace had. They decide whether a re-created namespace inherits the save.
                 type: object
                 additionalProperties:
                   type: string
@@ -143,7 +143,7 @@ spec:
                     description: Its propagation policy.
                     type: string
                   through:
-                    description: The container that it was sent to, if not to the object itself.
+                    description: The parent that it was sent to, if not to the object itself.
                     type: object
                     required: [apiVersion, kind, name, uid]
                     properties:
@@ -190,7 +190,7 @@ spec:
                     description: Its propagation policy.
                     type: string
                   through:
-                    description: The container that it was sent to, if not to the object itself.
+                    description: The parent that it was sent to, if not to the object itself.
                     type: object
                     required: [apiVersion, kind, name, uid]
                     properties:
@@ -215,7 +215,7 @@ spec:
             type: object
             properties:
               phase:
-                description: 'Pending and Passed: the object is whole. Saving: it is Terminating and held. The rest are closed.'
+                description: 'Pending and Passed: it is not Terminating yet. Saving: it is, and is held. The rest are closed.'
                 type: string
                 enum: [Pending, Passed, Cancelled, Expired, Saving, Deleted, Warned]
               message:
@@ -236,7 +236,7 @@ spec:
                   properties:
                     guard:
                       description: |-
-                        The guard: `name`, or `cluster/name`. Empty for a container's wait on its contents.
+                        The guard: `name`, or `cluster/name`. Empty for a parent's wait on its contents.
                       type: string
                     name:
                       description: The gate.
@@ -446,7 +446,7 @@ spec:
                 type: string
                 format: date-time
               releasedAt:
-                description: When the object was let go.
+                description: When its deletion was allowed.
                 type: string
                 format: date-time
               expiresAt:
@@ -549,7 +549,7 @@ spec:
                           Whether large labels or annotations were left out. The claim's saved manifest has them.
                         type: boolean
                   state:
-                    description: Moving and Parked volumes can be restored. Returned means that one was.
+                    description: Moving and Retained volumes can be restored. Returned means that one was.
                     type: string
                     enum: [Moving, Parked, Returned, Releasing, Reclaiming, Gone]
                   reclaimPolicy:
@@ -563,7 +563,7 @@ spec:
                       The driver's name for it.
                     type: string
                   expiresAt:
-                    description: When it is let go.
+                    description: When it is reclaimed.
                     type: string
                     format: date-time
                   unconfirmedUnmount:
@@ -579,11 +579,11 @@ spec:
                     description: The UID of the claim that has it, or is getting it.
                     type: string
                   guardedUntil:
-                    description: 'If that claim has the only copy: until when deleting it parks the volume again.'
+                    description: 'If that claim has the only copy: until when deleting it retains the volume again.'
                     type: string
                     format: date-time
                   keptBecause:
-                    description: Why it was not let go when its time was up.
+                    description: Why it was not reclaimed when its time was up.
                     type: string
                   manifest:
                     description: The PersistentVolume as it was, to make it again if it is deleted. Only in the vault.
@@ -642,7 +642,7 @@ spec:
                             Whether large labels or annotations were left out. The claim's saved manifest has them.
                           type: boolean
                     final:
-                      description: Whether it was taken after the last pod had let go.
+                      description: Whether it was taken after the last pod had unmounted the claim.
                       type: boolean
                     className:
                       description: Its VolumeSnapshotClass.

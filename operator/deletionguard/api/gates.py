@@ -64,16 +64,16 @@ class SnapshotGate(GateSettings):
     default_timeout = "1h"
     rehearsed = True
     volume_snapshot_class_name: Name | None = None
-    """Without it, the driver's default class. If the volume can have none, it is parked instead."""
+    """Without it, the driver's default class. If the volume can have none, it is retained instead."""
     keep_volume_for: Duration = "1h"
-    """How long the volume itself stays parked, for an instant undo."""
+    """How long the volume itself stays retained, for an instant undo."""
 
     def applies_to(self, kind: GroupKind, *, direct: bool) -> bool:
         return kind == CLAIM.group_kind or (may_have_claims(kind) and kind != VOLUME.group_kind)
 
 
 class RetainVolumeGate(GateSettings):
-    """Preserving. Passes when the volume itself is parked in the vault, where it stays for keepFor."""
+    """Preserving. Passes when the volume itself is retained in the vault, where it stays for keepFor."""
 
     preserving = True
 
@@ -165,7 +165,7 @@ class BrakeGate(GateSettings):
     until someone runs `resume`."""
 
     deletions: int = Field(ge=1, le=1000)
-    """How many deletions go through. A container, such as a Namespace or an Application, counts once."""
+    """How many deletions go through. A parent, such as a Namespace or an Application, counts once."""
     within: Duration = Field(
         json_schema_extra=rules(rule("self.matches('[1-9]')", "within must be longer than zero"))
     )

@@ -57,7 +57,7 @@ class _CommonSpec(Model):
     retire: list[Retirement] | None = Field(None, max_length=200)
     """The objects for which a `retired` gate passes."""
     mode: Mode = "Enforce"
-    """Locked refuses always. Warn warns and records but holds nothing. Disabled lets go now."""
+    """Locked refuses always. Warn warns and records but holds nothing. Disabled holds nothing from now on."""
     pass_valid_for: Duration = Field(
         "4h", json_schema_extra=rules(rule("self.matches('[1-9]')", "passValidFor must be longer than zero"))
     )
@@ -109,7 +109,7 @@ class GuardSpec(_CommonSpec):
     namespace_selector: Selector | None = None
     """The namespaces whose objects are guarded, and which Namespaces. Without it, all."""
     trust_namespace_name: bool | None = None
-    """Whether a namespace that it selects, if deleted and created again, inherits its namesake's saves."""
+    """Whether a namespace that it selects, if deleted and created again, inherits the old one's saves."""
 
 
 class PendingDeletion(Model):

@@ -66,7 +66,7 @@ class Attempt(Model):
     propagation: str | None = None
     """Its propagation policy."""
     through: Ref | None = None
-    """The container that it was sent to, if not to the object itself."""
+    """The parent that it was sent to, if not to the object itself."""
 
 
 class RecordSpec(Model):
@@ -77,7 +77,7 @@ class RecordSpec(Model):
     namespace_uid: str | None = None
     """The UID of its namespace (a Namespace's own). Only actions from there reach this record."""
     namespace_labels: dict[str, str] | None = None
-    """The labels that its namespace had. They decide whether a namesake inherits the save."""
+    """The labels that its namespace had. They decide whether a re-created namespace inherits the save."""
     workloads: list[Ref] = Field(default_factory=list)
     """For a claim, the workloads and owners that it belonged to."""
     request: Attempt
@@ -90,7 +90,7 @@ class GateResult(Model):
     """Where one gate stands."""
 
     guard: str
-    """The guard: `name`, or `cluster/name`. Empty for a container's wait on its contents."""
+    """The guard: `name`, or `cluster/name`. Empty for a parent's wait on its contents."""
     name: str
     """The gate."""
     type: str
@@ -155,7 +155,7 @@ class SavedVolume(Model):
     claim: SavedClaim
     """The claim that it belonged to."""
     state: VolumeState
-    """Moving and Parked volumes can be restored. Returned means that one was."""
+    """Moving and Retained volumes can be restored. Returned means that one was."""
     reclaim_policy: str
     """The policy that it had, and gets back."""
     size_bytes: int = 0
@@ -163,7 +163,7 @@ class SavedVolume(Model):
     handle: str | None = None
     """The driver's name for it."""
     expires_at: Time | None = None
-    """When it is let go."""
+    """When it is reclaimed."""
     unconfirmed_unmount: str | None = None
     """Why a pod may have written after the final snapshot. The volume is then kept for all of keepFor."""
     used_since_snapshot: bool | None = None
@@ -173,9 +173,9 @@ class SavedVolume(Model):
     returned_to: str | None = None
     """The UID of the claim that has it, or is getting it."""
     guarded_until: Time | None = None
-    """If that claim has the only copy: until when deleting it parks the volume again."""
+    """If that claim has the only copy: until when deleting it retains the volume again."""
     kept_because: str | None = None
-    """Why it was not let go when its time was up."""
+    """Why it was not reclaimed when its time was up."""
     manifest: Free | None = None
     """The PersistentVolume as it was, to make it again if it is deleted. Only in the vault."""
 
@@ -194,7 +194,7 @@ class SavedSnapshot(Model):
     claim: SavedClaim
     """The claim that it was taken of."""
     final: bool
-    """Whether it was taken after the last pod had let go."""
+    """Whether it was taken after the last pod had unmounted the claim."""
     class_name: str
     """Its VolumeSnapshotClass."""
     state: SnapshotState
@@ -284,7 +284,7 @@ class RecordStatus(Model):
     """Each gate's result, and what was saved."""
 
     phase: Phase = "Pending"
-    """Pending and Passed: the object is whole. Saving: it is Terminating and held. The rest are closed."""
+    """Pending and Passed: it is not Terminating yet. Saving: it is, and is held. The rest are closed."""
     message: str = ""
     """What is awaited, and what to do."""
     guards: list[str] = Field(default_factory=list)
@@ -311,7 +311,7 @@ class RecordStatus(Model):
     pass_expires_at: Time | None = None
     """Until when a DELETE goes through."""
     released_at: Time | None = None
-    """When the object was let go."""
+    """When its deletion was allowed."""
     expires_at: Time | None = None
     """When this record and the saved manifest go, once nothing else is saved."""
     restore_on_recreate: bool = False

@@ -63,7 +63,7 @@ WAIT = Transition[Phase](
     "wait", ("Pending", "Passed"), "Pending", "A gate has not passed, or must pass again."
 )
 CANCEL = Transition[Phase]("cancel", _WHOLE, "Cancelled", "Someone runs `cancel`.")
-UNCANCEL = Transition[Phase]("override", ("Cancelled",), "Pending", "Its container's gates are waived.")
+UNCANCEL = Transition[Phase]("override", ("Cancelled",), "Pending", "Its parent's gates are waived.")
 EXPIRE = Transition[Phase](
     "expire",
     (*_WHOLE, "Saving"),
@@ -194,7 +194,9 @@ def purge(record: Record, act: Act) -> None:
 
 # A saved volume.
 
-RETAIN_VOLUME = Transition[VolumeState]("park", ("Moving",), "Parked", "It is on Retain, and marked as ours.")
+RETAIN_VOLUME = Transition[VolumeState](
+    "retain", ("Moving",), "Parked", "It is on Retain, and marked as ours."
+)
 MISS = Transition[VolumeState](
     "lose", ("Moving", "Parked"), "Gone", "It was deleted, and cannot be made again."
 )
@@ -205,7 +207,7 @@ GIVE_BACK = Transition[VolumeState](
     "Another claim has it. Or it is purged, but another volume uses its disk.",
 )
 START_RECLAIM = Transition[VolumeState](
-    "let go",
+    "start to reclaim",
     ("Moving", "Parked"),
     "Releasing",
     "Its time is up or it is purged, and nothing speaks against erasing it.",

@@ -30,7 +30,7 @@ class Metrics:
         self.pending = gauge("pending_deletions", "Open deletions.")
         self.oldest = gauge("pending_oldest_seconds", "Age of the oldest open deletion.")
         self.degraded = gauge("guard_degraded", "1 while the guard is Degraded.")
-        self.saved = gauge("saved_bytes", "Capacity of parked volumes and snapshots.", ("namespace",))
+        self.saved = gauge("saved_bytes", "Capacity of retained volumes and snapshots.", ("namespace",))
         self.saved_claims = gauge("saved_claims", "Saves that can be restored.", ("namespace",))
         self.first_expiry = gauge(
             "saved_first_expiry_timestamp_seconds", "When the next save expires.", ("namespace",)
@@ -40,7 +40,7 @@ class Metrics:
         )
         self.unproven = gauge(
             "unproven_volume_bytes",
-            "Capacity of a volume that stays parked only because its snapshot's class is not trusted.",
+            "Capacity of a volume that stays retained only because its snapshot's class is not trusted.",
             ("namespace", "claim", "volume", "snapshot_class"),
         )
         self.awaited_gates = gauge(

@@ -5,6 +5,7 @@ Each priority has workers of its own, so no amount of work at one priority stops
 """
 
 import asyncio
+import math
 from collections import Counter, OrderedDict
 from collections.abc import Awaitable, Callable, Container, Hashable
 from enum import Enum, auto
@@ -23,8 +24,8 @@ WORKERS = {Priority.URGENT: 32, Priority.BULK: 32, Priority.BACKGROUND: 8}
 _LANE_SHARE = 1 / 4  # Of a priority's workers.
 _LONGEST_BACKOFF = 30.0
 _SHORTEST_HOLD, _LONGEST_HOLD = 0.05, 10.0
-# Each piece of urgent work adds to the hold on background work. One deletion adds next to nothing.
-_HOLD_PER_URGENT, _HOLD_AHEAD = 0.025, 2.0
+# Each piece of urgent work adds to the hold on background work. The burst of one deletion is free.
+_HOLD_PER_URGENT, _HOLD_AHEAD, _FREE_BURST = 0.025, 2.0, 2.0
 
 
 class _Line(Generic[K]):
@@ -82,7 +83,7 @@ class WorkQueue(Generic[K]):
         self._after_each = after_each
         self._lines = {priority: _Line[K](workers) for priority, workers in WORKERS.items()}
         self._held: OrderedDict[K, float] = OrderedDict()  # Background work, and since when it has waited.
-        self._quiet_at = 0.0
+        self._quiet_at = -math.inf
         self._active: dict[K, float] = {}  # With the time at which each began, the oldest first.
         self._timers: dict[tuple[K, Priority], asyncio.TimerHandle] = {}
         self._failures: dict[K, int] = {}
@@ -160,7 +161,7 @@ class WorkQueue(Generic[K]):
     def _note_start(self, key: K, priority: Priority) -> None:
         self._active[key] = now = _now()
         if priority is Priority.URGENT:
-            self._quiet_at = min(max(self._quiet_at, now) + _HOLD_PER_URGENT, now + _HOLD_AHEAD)
+            self._quiet_at = min(max(self._quiet_at, now - _FREE_BURST) + _HOLD_PER_URGENT, now + _HOLD_AHEAD)
 
     async def _attempt(self, key: K, priority: Priority) -> None:
         try:

@@ -36,7 +36,7 @@ def _records_of_claim(cluster: ClusterAccess, action: Action) -> list[Record]:
     )
 
 
-def _draft(cluster: ClusterAccess, record: Record) -> Record:
+def _editable(cluster: ClusterAccess, record: Record) -> Record:
     update = cluster.records.editable(record.spec.target.uid)
     assert update
     return update
@@ -96,7 +96,7 @@ async def _start_restore(parts: RestoreParts, cluster: ClusterAccess, action: Ac
             return ActionResult(waiting, phase="Running")
         raise ActionRefused(str(error)) from None
     entry.snapshot = source.name if isinstance(source, SavedSnapshot) else None
-    record = _draft(cluster, save.record)
+    record = _editable(cluster, save.record)
     lifecycle.start_restore(record, entry)
     action.note(
         record, "RestoreRequested", f"asked to restore {entry.claim} as {entry.namespace}/{entry.name}"
@@ -125,7 +125,7 @@ async def _await_abandoned_restore(cluster: ClusterAccess, action: Action, store
             return f"waiting for the Terminating claim {entry.name} to go"
         if claim is None:
             if action.now - entry.at > _CREATE_IS_STORED_IN and not entry.asked_for and not entry.cancelled:
-                record = _draft(cluster, stored)
+                record = _editable(cluster, stored)
                 record.status.restores[index].cancelled = action.act
                 await cluster.records.save(record)
             return f"waiting to see whether claim {entry.name} is created again"
@@ -146,7 +146,7 @@ async def _refuse_if_unused(
 
 async def _join(cluster: ClusterAccess, action: Action, stored: Record, running: Restore) -> ActionResult:
     """The claim whose creation started that restore may have been refused, or deleted again."""
-    record = _draft(cluster, stored)
+    record = _editable(cluster, stored)
     if running.id == RECREATE:
         record.status.restores[stored.status.restores.index(running)].asked_for = True
         await cluster.records.save(record)
@@ -246,7 +246,7 @@ async def cancel_restore(cluster: ClusterAccess, action: Action) -> ActionResult
     candidates |= {state.records[uid].name for uid in state.restoring[action.home, action.spec.target.name]}
     reached = []
     for name in sorted(candidates.union(action.reached) & state.records_by_name.keys()):
-        record = _draft(cluster, state.records_by_name[name])
+        record = _editable(cluster, state.records_by_name[name])
         await _cancel_in(cluster, action, record)
         if action.is_noted_in(record):
             reached.append(record)
@@ -282,7 +282,7 @@ def _restores_meant(cluster: ClusterAccess, action: Action, record: Record) -> l
 
 
 async def purge(cluster: ClusterAccess, action: Action) -> ActionResult:
-    records = [_draft(cluster, record) for record in _records_to_purge(cluster, action)]
+    records = [_editable(cluster, record) for record in _records_to_purge(cluster, action)]
     unpurged = [record for record in records if not record.status.purged]
     for record in unpurged:
         for entry in (entry for entry in record.status.restores if entry.state == "Running"):

@@ -142,7 +142,7 @@ def is_same_disk(saved: SavedVolume, volume: PersistentVolume) -> bool:
 
 
 def is_on_its_way_out(saved: SavedVolume, volume: PersistentVolume) -> bool:
-    """Of a volume that we have let go: whether it is still as we left it, so that its disk is erased."""
+    """Finds out whether a reclaimed volume is still as we left it, so that its disk is erased."""
     return volume.reclaim_policy == "Delete" and volume.claim_uid == saved.claim.uid
 
 
@@ -163,7 +163,7 @@ def sharers(state: ClusterState, saved: SavedVolume, now: datetime) -> list[str]
 
 
 def defended(old: PersistentVolume, new: PersistentVolume) -> dict[str, Obj | str]:
-    """What to put back, by JSON pointer, into someone's write to a parked volume.
+    """What to put back, by JSON pointer, into someone's write to a retained volume.
 
     Pointing it at another claim is left alone: that is how an administrator hands a volume over.
     """

@@ -16,13 +16,13 @@ class Holder(Enum):
     """Who is bound to a volume now."""
 
     NOBODY = auto()  # Its own policy takes effect at once.
-    GUARDED_CLAIM = auto()  # Deleting that claim parks the volume again.
+    GUARDED_CLAIM = auto()  # Deleting that claim retains the volume again.
     UNGUARDED_CLAIM = auto()
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """About one copy of a save: a parked volume or a snapshot."""
+    """About one copy of a save: a retained volume or a snapshot."""
 
     now: datetime
     save_expires_at: datetime | None  # None while the object is still held.

@@ -6,7 +6,7 @@ from deletionguard.api.record import Record
 
 
 def fix_expiries(record: Record, now: datetime, keep_for: timedelta, keep_volume_for: timedelta) -> None:
-    """Once, when the object is let go. No later edit of a guard, and no deletion of it, moves them."""
+    """Sets them once, when the deletion is allowed. No later edit or deletion of a guard moves them."""
     status = record.status
     if status.expires_at:
         return

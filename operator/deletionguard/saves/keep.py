@@ -29,5 +29,5 @@ class WantedSnapshot:
 @dataclass(frozen=True)
 class Keep:
     verdict: Verdict  # The gate's, once all of this is kept. Failed: it cannot work for this object.
-    volume_for: timedelta | None = None  # How long the claim's volume stays parked.
+    volume_for: timedelta | None = None  # How long the claim's volume stays retained.
     snapshots: tuple[WantedSnapshot, ...] = ()

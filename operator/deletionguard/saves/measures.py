@@ -42,7 +42,7 @@ def _measure_saves(metrics: Metrics, namespace: str, saves: list[RecordSummary])
 def _measure_unproven(
     metrics: Metrics, namespace: str, saves: list[RecordSummary], trusted: set[str]
 ) -> None:
-    """The volumes that would be let go early if only their snapshots' class were trusted."""
+    """Counts the volumes that would be reclaimed early if only their snapshots' class were trusted."""
     for volume in filter(None, (save.backing_volume for save in saves)):
         if trusted.isdisjoint(volume.classes_trusted_then):
             labels = namespace, volume.claim, volume.name, volume.snapshot_class

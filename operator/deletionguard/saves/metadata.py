@@ -1,4 +1,4 @@
-"""What parked volumes and retained contents carry, so that a lost record can be rebuilt from them."""
+"""What retained volumes and contents carry, so that a lost record can be rebuilt from them."""
 
 from datetime import datetime
 from typing import Literal

@@ -1,4 +1,4 @@
-"""Defends a parked volume at admission, since a watch would lose the race with the binder.
+"""Defends a retained volume at admission, since a watch would lose the race with the binder.
 
 This webhook lets a write succeed without its harm. If it cannot answer, a policy refuses the write.
 """
@@ -18,8 +18,8 @@ from deletionguard.saves import custody, metadata
 async def defend(cluster: ClusterAccess, review: Review) -> Answer:
     new = PersistentVolume(review.object or {})
     if review.old_object is None:
-        parked = await _retain_if_saved(cluster, new)
-        return parked if parked.patch or new.claim_ref is None else _retain_if_on_saved_disk(cluster, new)
+        retained = await _retain_if_saved(cluster, new)
+        return retained if retained.patch or new.claim_ref is None else _retain_if_on_saved_disk(cluster, new)
     old, answer = PersistentVolume(review.old_object), Answer()
     if names.SAVED_ANNOTATION not in old.annotations:
         return answer
