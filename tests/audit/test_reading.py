@@ -6,8 +6,10 @@ import os
 
 import pytest
 import yaml
+from typer.testing import CliRunner
 
 from deletionguard.audit import documents, files
+from deletionguard.cli.main import app
 from tests.audit.helpers import NS, SHOP, as_json, dump, found, run, write
 from tests.support import build
 
@@ -209,6 +211,7 @@ def test_what_can_be_read_beside_a_bad_manifest_is_still_audited():
         ({"out.yaml": "Error: chart not found\n"}, "out.yaml", "holds no Kubernetes manifests"),
         ({"c/Chart.yaml": "name: c\n", "c/templates/a.yaml": CLAIM}, ".", "helm failed"),
         ({"o/kustomization.yaml": "resources: [../base]\n"}, "o", "leads out of the repository"),
+        ({"kustomization.yaml": "namespace:\xa0a\n"}, ".", "no-break space"),
         ({"kustomization.yaml": "resources: [a.yaml]\n"}, "kustomization.yaml", "give its folder"),
     ],
 )
@@ -217,6 +220,14 @@ def test_input_that_shows_nothing_is_not_taken_for_nothing_to_lose(contents, pat
     for result in (run("audit", "-f", path), run("plan", path, SHOP)):
         assert (result.exit_code, cause in result.stdout) == (2, True)
         assert "deletes nothing" not in result.stdout
+
+
+def test_a_name_that_the_locale_cannot_encode_is_escaped(tmp_path):
+    path = write(tmp_path, {"a.yaml": dump(build.claim(NS, "für"))}) / "a.yaml"
+    for command in (["audit", "-f", str(path)], ["plan", str(path), os.devnull]):
+        assert (
+            r"prod/f\xfcr" in CliRunner(charset="ascii").invoke(app, command, catch_exceptions=False).stdout
+        )
 
 
 def test_empty_input_is_an_error_for_audit_and_a_new_application_for_plan():

@@ -154,13 +154,13 @@ def _syntax_error(text: str, error: yaml.MarkedYAMLError) -> Unreadable:
     if "nesting depth" in (error.problem or ""):  # Newer libyaml looks ahead, and may notice first.
         return Unreadable(_TOO_DEEP, line)
     lines = dict(enumerate(text.split("\n", line)[:line], 1))
+    if lines.get(line, "").startswith("```"):
+        return Unreadable("a Markdown code fence is not YAML; remove it", line)
     for number in (start, line - 1, line):
         if "{{" in lines.get(number, ""):
             return Unreadable(UNRENDERED, number)
         if re.match(r" *\xa0|[^#]*:\xa0", lines.get(number, "")):
             return Unreadable("a no-break space stands where YAML needs a plain one", number)
-    if lines.get(line, "").startswith("```"):
-        return Unreadable("a Markdown code fence is not YAML; remove it", line)
     if re.match(r" *\t", lines.get(line, "")):
         return Unreadable("indented with a tab; YAML needs spaces", line)
     context = f" ({error.context} that starts {line - start} lines up)" if start != line else ""

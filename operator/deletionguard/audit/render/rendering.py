@@ -10,7 +10,7 @@ from typing import Any
 
 from deletionguard.audit import documents
 from deletionguard.audit.documents import Unreadable
-from deletionguard.audit.objects import Item, Key, Unchecked, Unseen
+from deletionguard.audit.objects import Item, Key, Unchecked, Unseen, text
 from deletionguard.audit.render.tools import RenderFailure, RenderTools
 from deletionguard.audit.render.tree import RepositoryTree
 from deletionguard.audit.source import ManifestSource, parse, unreadable
@@ -139,5 +139,6 @@ def first_document(data: bytes, source: str) -> Any:
 def mapping_in(data: bytes | str, source: str) -> dict[str, Any]:
     first = first_document(data.encode(errors="replace") if isinstance(data, str) else data, source)
     if not isinstance(first, dict | None):
-        raise RenderFailure(f"{source} must hold a mapping")
+        hint = "; a no-break space stands where YAML needs a plain one" if ":\xa0" in text(first) else ""
+        raise RenderFailure(f"{source} must hold a mapping{hint}")
     return first or {}
