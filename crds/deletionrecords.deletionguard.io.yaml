@@ -573,7 +573,7 @@ spec:
                     description: Whether another claim has had it since. The snapshot then no longer stands in for it.
                     type: boolean
                   mayBeErased:
-                    description: 'On Autopilot: why its disk may have been erased. A restore then prefers a complete snapshot.'
+                    description: Why its disk may have been erased or changed. A restore then prefers a complete snapshot.
                     type: string
                   returnedTo:
                     description: The UID of the claim that has it, or is getting it.

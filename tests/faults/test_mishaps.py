@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from deletionguard.api import names
-from deletionguard.api.resources import CLAIM, EVENT, RECORD, VOLUME
+from deletionguard.api.resources import CLAIM, EVENT, POLICY_BINDING, RECORD, VOLUME
 from tests.faults import flows
 from tests.faults.proxy import Meddler, Reply
 from tests.faults.tenant_restores import by_uid
@@ -140,7 +140,7 @@ class Overtaking(Meddler):
 
 def test_a_restore_that_is_overtaken_by_the_volume_s_expiry_uses_the_snapshot(rig, operator, home):
     kube = rig.kube
-    operator.proxy.meddler = overtaking = Overtaking(CLAIM.path(home, "copy"))
+    operator.proxy.meddler = overtaking = Overtaking(POLICY_BINDING.path(None, names.ACTION_POLICY))
     claim, data, _ = saved(kube, home, {"name": "final", "snapshot": {"keepVolumeFor": "1s"}})
     action = kube.act("Restore", claim, wait=False, restore={"name": "copy"})
     wait_for(overtaking.reached.is_set)

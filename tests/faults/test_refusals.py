@@ -64,7 +64,7 @@ class RefusingInTurn(Meddler):
             self.current = kind
         if kind and kind == self.current:
             return Reply.error(403, self.reason)
-        must_await_its_turn = kind and kind not in self.refused and kind[0] == SECRET.plural
+        must_await_its_turn = kind and kind not in self.refused and kind[0] in (SECRET.plural, JOB.plural)
         return Reply.error(500) if must_await_its_turn else await forward(call)
 
 

@@ -117,6 +117,15 @@ def test_an_unguarded_claim_on_the_same_directory_does_not_take_the_save_with_it
     assert restore(kube, disk.claim, "--as", "back") == disk.data
 
 
+def test_a_restore_takes_the_snapshot_once_a_newer_claim_has_had_the_volumes_directory(kube, ns):
+    disk = disk_of_class(kube, ns, subDir="${pvc.metadata.namespace}/${pvc.metadata.name}")
+    save(kube, disk, build.SNAPSHOT_GATE)
+    newer = new_disk(kube, ns, storageClassName=disk.claim["spec"]["storageClassName"])
+    custody.says(kube, kube.record(disk.claim), "may have been erased or changed")
+    assert restore(kube, disk.claim, "--as", "back") == disk.data
+    assert kube.read(newer.claim) == newer.data
+
+
 def test_a_snapshot_is_not_restored_into_a_directory_that_is_still_to_be_erased(kube, ns):
     working = build.storage_class(subDir="${pvc.metadata.namespace}/${pvc.metadata.name}")
     slow = kube.create({**working, "parameters": {**working["parameters"], "deleteError": "busy"}})

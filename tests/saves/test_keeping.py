@@ -5,6 +5,7 @@ import pytest
 from deletionguard.api import names
 from deletionguard.api.resources import CLAIM, CRD, NAMESPACE, RECORD, SECRET, SNAPSHOT, VOLUME
 from tests.support import build, steps, wait_for
+from tests.support.custody import objection
 from tests.support.steps import RETAIN, SNAPSHOT_ONLY, restored, status_of
 
 pytestmark = pytest.mark.usefixtures("consistent_status")
@@ -244,3 +245,14 @@ def test_a_short_snapshot_does_not_end_a_long_save(kube, ns):
 
     status_of(kube, claim, lambda it: it["snapshots"][0]["state"] == "Gone")
     assert restored(kube, claim) == data
+
+
+def test_a_revert_waits_for_a_quota_on_snapshots_and_names_it(kube, ns):
+    claim, data, _ = deleted(kube, ns, SNAPSHOT_ONLY, restoreOnRecreate=True)
+    steps.only_snapshot_left(kube, claim)
+    quota = steps.quota(kube, ns, "no-snapshots", {f"count/{SNAPSHOT.qualified}": "0"})
+    wait_for(lambda: objection(kube.create, build.snapshot(ns, of="data"), dry_run=True))
+    again = kube.create(build.claim(ns))
+    status_of(kube, claim, lambda it: "no-snapshots" in it["message"])
+    kube.delete(quota)
+    assert kube.read(again) == data

@@ -313,7 +313,7 @@ def no_secrets_in_the_vault(kube):
 @pytest.mark.parametrize("way_out", ["override", "disabled"])
 def test_a_vault_that_refuses_the_manifest_costs_no_data_and_is_named(kube, ns, way_out):
     claim, data = kube.filled_claim(ns)
-    guard = kube.protect(ns, claim, gates=[RETAIN])
+    guard = kube.protect(ns, claim, gates=[RETAIN], keepFor="60d")
     kube.delete(claim)
 
     volume = VOLUME, None, claim["spec"]["volumeName"]
@@ -326,4 +326,6 @@ def test_a_vault_that_refuses_the_manifest_costs_no_data_and_is_named(kube, ns, 
     else:
         kube.patch(guard, {"spec": {"mode": "Disabled"}})
     kube.gone(claim)
+    status = kube.record(claim, "Deleted")["status"]
+    assert steps.days_between(status["releasedAt"], status["volume"]["expiresAt"]) == 60
     assert restored(kube, claim) == data

@@ -202,6 +202,8 @@ def test_a_claim_is_not_released_nor_its_guard_ready_until_its_secrets_are_kept(
         made_at = datetime.fromisoformat(app.secret["metadata"]["creationTimestamp"])
         wait_for(lambda: utc_now() > made_at + timedelta(seconds=1))
         kube.delete(app.claim)
-        wait_for(lambda: "not copied to the vault" in kube.record(app.claim, "Saving")["status"]["message"])
+        wait_for(
+            lambda: "Secrets cannot be saved yet" in kube.record(app.claim, "Saving")["status"]["message"]
+        )
     kube.gone(app.claim)
     steps.await_kept(kube, ns, app.password)

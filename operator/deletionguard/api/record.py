@@ -169,7 +169,7 @@ class SavedVolume(Model):
     used_since_snapshot: bool | None = None
     """Whether another claim has had it since. The snapshot then no longer stands in for it."""
     may_be_erased: str | None = None
-    """On Autopilot: why its disk may have been erased. A restore then prefers a complete snapshot."""
+    """Why its disk may have been erased or changed. A restore then prefers a complete snapshot."""
     returned_to: str | None = None
     """The UID of the claim that has it, or is getting it."""
     guarded_until: Time | None = None

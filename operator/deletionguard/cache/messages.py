@@ -200,9 +200,8 @@ def _about_restored_claim(record: Record) -> list[str]:
 def _about_volume(volume: SavedVolume) -> list[str]:
     parts = []
     if volume.may_be_erased and volume.available:
-        parts.append(
-            f"The disk of volume {volume.name} may have been erased, because {volume.may_be_erased}."
-        )
+        why = volume.may_be_erased
+        parts.append(f"The disk of volume {volume.name} may have been erased or changed, because {why}.")
     if volume.kept_because:
         parts.append(f"Volume {volume.name} is not erased, because {volume.kept_because}.")
     return parts

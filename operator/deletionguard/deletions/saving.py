@@ -70,7 +70,7 @@ async def reconcile(applier: Applier, obj: WatchedObject, parts: SavingParts) ->
     if not progress.cleared:
         status.message = messages.summary(update.record)
         return earliest(assessment.recheck_at, progress.recheck_at)
-    _release(update, holds, progress.keep_volume_for, why)
+    _release(update, obj, holds, progress.keep_volume_for, why)
     return None
 
 
@@ -87,7 +87,9 @@ async def _save_data(engine: GateEngine, saver: Saver, *, may_go: bool) -> tuple
         return progress, "No guard holds it any more"  # A save that has begun is finished all the same.
     progress = await engine.preserve(saver) if may_go else GateProgress(cleared=False)
     if progress.cleared and status.override and saver.target.is_a(CLAIM):
-        progress = await engine.retain_after_override(saver, _keep_for(update, engine.holds), progress)
+        progress = await engine.retain_after_override(
+            saver, _keep_for(update, saver.target, engine.holds), progress
+        )
     return progress, "Its gates have passed"
 
 
@@ -128,15 +130,24 @@ async def _note_wish_to_start_empty(update: RecordUpdate, engine: GateEngine, cl
             status.not_due_back = "its guard's restoreWhen was false for this deletion"
 
 
-def _keep_for(update: RecordUpdate, holds: Sequence[Hold]) -> timedelta:
-    settings = update.cluster.settings
-    return max((settings.keep(hold.spec.keep_for) for hold in holds if hold.spec), default=settings.keep())
+def _keep_for(update: RecordUpdate, obj: WatchedObject, holds: Sequence[Hold]) -> timedelta:
+    """A guard that is disabled in the middle of a save holds nothing, but its keepFor still applies."""
+    cluster = update.cluster
+    carried = filter(None, map(cluster.state.stored_specs.get, coverage.carried_guards(obj)))
+    specs = [each.spec for each in holds or carried]
+    return max(
+        (cluster.settings.keep(spec.keep_for) for spec in specs if spec), default=cluster.settings.keep()
+    )
 
 
 def _release(
-    update: RecordUpdate, holds: Sequence[Hold], keep_volume_for: timedelta | None, why: str
+    update: RecordUpdate,
+    obj: WatchedObject,
+    holds: Sequence[Hold],
+    keep_volume_for: timedelta | None,
+    why: str,
 ) -> None:
-    keep_for = _keep_for(update, holds)
+    keep_for = _keep_for(update, obj, holds)
     if not holds:
         update.record.status.restore_on_recreate = False
     lifecycle.release(update.record, update.now, why)

@@ -33,9 +33,10 @@ def only_copy_of(state: ClusterState, claim: WatchedObject) -> OnlyCopy | None:
     # Its own save puts the volume on Retain, and must not end the hold halfway.
     is_being_saved = claim.deleted_at is not None and FINALIZER in claim.finalizers
     if volume and (is_being_saved or not volume.facts.retained):
-        copies += [
-            _only_copy(record, record.status.expires_at) for record in state.retained_on(volume.facts.disks)
-        ]
+        # A save that has handed its volume to this claim has said above whether it depends on the claim.
+        sources = {record.name for record in state.source_records_of(claim.uid)}
+        others = (record for record in state.retained_on(volume.facts.disks) if record.name not in sources)
+        copies += [_only_copy(record, record.status.expires_at) for record in others]
     return max(filter(None, copies), key=lambda copy: copy.until, default=None)
 
 

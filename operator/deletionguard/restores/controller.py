@@ -11,6 +11,7 @@ from deletionguard.cache.outcomes import Outcome
 from deletionguard.cache.record_update import RecordUpdate
 from deletionguard.cache.times import after, earliest
 from deletionguard.restores import restore as plans
+from deletionguard.restores.coming_back import RECREATE
 from deletionguard.restores.parts import RestoreParts
 from deletionguard.saves import catalog
 from deletionguard.saves.apply import Applier, Refusal, or_refusal
@@ -32,7 +33,7 @@ async def _reconcile_one(applier: Applier, restore: Restore, parts: RestoreParts
             update.record, restore, update.now, outcome.made, message + _older_data(update)
         )
         return None
-    if _is_the_end(outcome):
+    if _is_the_end(restore, outcome):
         why = outcome.verdict.message
         outcome = await applier.run(partial(plans.undo, restore=restore))
         if outcome.passed:
@@ -56,11 +57,14 @@ async def _advance(applier: Applier, restore: Restore, parts: RestoreParts) -> O
     return await applier.run(partial(plans.plan, restore=restore, labels_for_copy=parts.labels_for_copy))
 
 
-def _is_the_end(outcome: Outcome) -> bool:
-    """A restore fails if a quota or a policy refuses what it creates. Any other request is tried again."""
+def _is_the_end(restore: Restore, outcome: Outcome) -> bool:
+    """A restore fails if a quota or a policy refuses what it creates, and its author can ask again.
+
+    Any other request is tried again, and so is everything for a claim that was created again and waits.
+    """
     if isinstance(outcome, Refusal):
         is_refused = outcome.error.status in (400, 403, 422) and not outcome.error.lacks_right
-        return is_refused and isinstance(outcome.step, Create)
+        return is_refused and isinstance(outcome.step, Create) and restore.id != RECREATE
     return outcome.verdict.state == "Failed"
 
 

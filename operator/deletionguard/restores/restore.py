@@ -206,7 +206,9 @@ def _conclude(seen: Observation, restore: Restore) -> Outcome:
         return _impossible(f"volume {saved.name} was restored, and has just been saved again; restore again")
     message = f"Claim {restore.namespace}/{restore.name} is back on its own volume, {saved.name}"
     if saved.may_be_erased:
-        message += f". Check its data: the disk may have been erased, because {saved.may_be_erased}"
+        message += (
+            f". Check its data: the disk may have been erased or changed, because {saved.may_be_erased}"
+        )
     return _restored(saved.returned_to or "", message)
 
 

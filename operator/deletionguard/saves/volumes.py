@@ -82,13 +82,30 @@ def _take_back(seen: Observation, old_claim: ClaimRef) -> Step | None:
 def check(seen: Observation) -> Step | None:
     """Comes before any other step, since a repair would hide that the volume was disturbed."""
     saved = seen.saved
-    why = autopilot.why_may_be_erased(saved, seen.binding, seen.volume) if seen.on_autopilot else None
-    if why and not saved.may_be_erased:
-        note = Note("VolumeInDoubt", f"The disk of volume {saved.name} may have been erased, because {why}")
-        in_doubt = saved.model_copy(update={"may_be_erased": why})
-        return seen.confirm(seen.volume_address) or Revise(in_doubt, note=note, store=True)
+    if not saved.may_be_erased and (why := _why_in_doubt(seen)):
+        message = f"The disk of volume {saved.name} may have been erased or changed, because {why}"
+        in_doubt = Revise(
+            saved.model_copy(update={"may_be_erased": why}), note=Note("VolumeInDoubt", message), store=True
+        )
+        return seen.confirm(seen.volume_address) or in_doubt
     if seen.binding in (BindingState.HANDED_OVER, BindingState.LEFT_BY_CLAIM):
         return seen.confirm(seen.volume_address) or seen.confirm(seen.holder_address)
+    return None
+
+
+def _why_in_doubt(seen: Observation) -> str | None:
+    if seen.on_autopilot and (why := autopilot.why_may_be_erased(seen.saved, seen.binding, seen.volume)):
+        return why
+    graph = seen.state.graph
+    for other in graph.volumes_within(custody.saved_disks(seen.saved)) if seen.record.is_released else ():
+        claim = graph.claim_of(other)
+        if (
+            other.name != seen.saved.name
+            and claim
+            and not claim.deleted_at
+            and claim.namespace != names.VAULT
+        ):
+            return f"another claim has used the same storage, through volume {other.name}"
     return None
 
 

@@ -34,7 +34,7 @@ async def save(update: RecordUpdate, obj: WatchedObject, holds: Sequence[Hold]) 
     index = update.cluster.state.index(SecretIndex)
     try:
         if needs.keeping(holds) and index.why_blind:
-            message = f"its Secrets are not copied to the vault yet: {index.why_blind}"
+            message = f"its Secrets cannot be saved yet: {index.why_blind}"
             return failed("Refused", message, after(update.now, 1))
         if needs.keeping(holds):
             await SecretMirror(update.cluster, obj, holds, update.now).update(trust_watch=False)
