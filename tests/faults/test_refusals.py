@@ -62,7 +62,8 @@ class RefusingInTurn(Meddler):
         if kind and self.current is None and kind not in self.refused:
             self.refused.append(kind)
             self.current = kind
-        if kind and kind == self.current:
+        # A later write of the record would make good an earlier one.
+        if kind and self.current and (kind == self.current or kind[0] == self.current[0] == "record"):
             return Reply.error(403, self.reason)
         must_await_its_turn = kind and kind not in self.refused and kind[0] in (SECRET.plural, JOB.plural)
         return Reply.error(500) if must_await_its_turn else await forward(call)

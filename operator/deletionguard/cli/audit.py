@@ -1,9 +1,7 @@
 """`deletionguard audit`: what could be lost, in a cluster or in manifests."""
 
 import functools
-import io
 import re
-import sys
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -48,12 +46,6 @@ FailOn = Annotated[
 ]
 
 
-def escape_unprintable() -> None:
-    """Prints a name that the locale cannot encode as an escape, since a crash would exit as a loss does."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-
-
 @cluster_command
 async def _in_cluster(
     cluster: Cluster,
@@ -81,7 +73,6 @@ async def _in_cluster(
 
 @functools.wraps(_in_cluster, assigned=("__doc__", "__annotations__"))
 def audit(**flags: Any) -> None:
-    escape_unprintable()
     with plain_errors():
         if flags["selector"] is not None and not flags["suggest"]:
             raise Problem("--namespace-selector goes with --suggest", Code.USAGE)

@@ -1,6 +1,7 @@
 """The entry point of `deletionguard` and `kubectl-deletionguard`."""
 
 import contextlib
+import io
 import os
 import shlex
 import sys
@@ -70,6 +71,10 @@ def _root(
 
 
 def main() -> None:
+    if isinstance(
+        sys.stdout, io.TextIOWrapper
+    ):  # A name that the locale cannot encode is shown as an escape.
+        sys.stdout.reconfigure(errors="backslashreplace")
     as_plugin = Path(sys.argv[0]).name.startswith("kubectl-")
     arguments = verb_first(sys.argv[1:])
     # Typer derives its completion script from the program's name, which must then be one word.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from deletionguard.cli.audit import Fetch, escape_unprintable
+from deletionguard.cli.audit import Fetch
 from deletionguard.cli.options import namespace_name
 from deletionguard.cli.output import Code, Format, Problem, emit, plain_errors, say
 
@@ -76,7 +76,6 @@ def plan(
     from deletionguard.audit import acceptance, comparison, files, plan_report
     from deletionguard.audit.objects import Unchecked
 
-    escape_unprintable()
     with plain_errors(), files.uncollected():
         accepted = acceptance.split(" ".join(accept or ()))
         if wrong := [word for word in accepted if not acceptance.ID.fullmatch(word)]:
