@@ -67,14 +67,11 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    pass
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For names that the locale cannot encode.
 
 
 def main() -> None:
-    if isinstance(
-        sys.stdout, io.TextIOWrapper
-    ):  # A name that the locale cannot encode is shown as an escape.
-        sys.stdout.reconfigure(errors="backslashreplace")
     as_plugin = Path(sys.argv[0]).name.startswith("kubectl-")
     arguments = verb_first(sys.argv[1:])
     # Typer derives its completion script from the program's name, which must then be one word.
