@@ -154,8 +154,8 @@ GOOD = _release(manifest=CLEAN.decode(), hooks=[{"events": ["pre-delete"]}])
 
 def test_a_stored_release_gives_its_manifests_and_hooks():
     release = helm.decode(_secret(GOOD))
-    assert (release.name, len(release.stored), release.has_pre_delete_hook) == ("shop", 5, True)
-    assert helm.decode(base64.b64encode(GOOD).decode(), from_secret=False).name == "shop"
+    assert (release.key.name, len(release.stored), release.has_pre_delete_hook) == ("shop", 5, True)
+    assert helm.decode(base64.b64encode(GOOD).decode(), from_secret=False).key.name == "shop"
 
 
 @settings(max_examples=200)
@@ -171,7 +171,7 @@ def test_a_stored_release_gives_its_manifests_and_hooks():
 )
 def test_any_release_secret(payload):
     try:
-        outcome = helm.decode(payload).name
+        outcome = helm.decode(payload).key.name
     except Unreadable as error:
         outcome = "stored" in error.reason
     assert outcome

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.audit.helpers import APPROVAL, KEEP, NS, SYNC, annotated, guard, volume, with_metadata
+from tests.audit.helpers import APPROVAL, KEEP, NS, SYNC, annotated, guard, run, volume, with_metadata
 from tests.audit.repositories import argo_application, helm_release
 from tests.support import build
 
@@ -11,6 +11,7 @@ KEPT = annotated(CLAIM, KEEP)
 SET, APP = build.statefulset(NS), build.deployment(NS, claims=["data"])
 ON_OTHER = build.deployment(NS, claims=["other"])
 SCRATCH = [{"name": "data", "emptyDir": {}}]
+MOUNTS = [{"name": "data", "mountPath": "/data"}]
 RETAINING = build.storage_class("safe", policy="Retain")
 CEPH = build.storage_class("ceph", driver="rbd.csi.ceph.com") | {
     "parameters": {"pool": "fast", "clusterID": "rook"}
@@ -41,7 +42,13 @@ def remote(name):
 
 
 def running(image, name):
-    return build.statefulset(NS, name, template={"spec": {"containers": [{"name": "a", "image": image}]}})
+    main = {"name": "a", "image": image, "volumeMounts": MOUNTS}
+    return build.statefulset(NS, name, template={"spec": {"containers": [main]}})
+
+
+def listing(main=None, **spec):
+    """It lists the claim, and mounts only what the arguments say."""
+    return build.deployment(NS, claims=["data"], container={"volumeMounts": [], **(main or {})}, **spec)
 
 
 # Before, after, and the name of the claim or the resource whose data is stranded.
@@ -64,6 +71,28 @@ STRANDING = {
     "workload turns to a new claim": ([CLAIM, APP], [CLAIM, OTHER, ON_OTHER], "data"),
     "workload turns to an emptyDir": ([CLAIM, APP], [CLAIM, build.deployment(NS, volumes=SCRATCH)], "data"),
     "workload no longer mounts it": ([CLAIM, APP], [CLAIM, build.deployment(NS)], "data"),
+    "claim listed and no longer mounted": ([CLAIM, APP], [CLAIM, listing()], "data"),
+    "device no longer used": ([CLAIM, listing({"volumeDevices": MOUNTS})], [CLAIM, listing()], "data"),
+    "template stays and its mount turns to an emptyDir": (
+        [SET],
+        [
+            build.statefulset(
+                NS,
+                template=build.job_template(
+                    "",
+                    volumes=[{"name": "e", "emptyDir": {}}],
+                    container={"volumeMounts": [{"name": "e", "mountPath": "/data"}]},
+                ),
+            )
+        ],
+        "data-db-0",
+    ),
+    "an init container still mounts it": (
+        [CLAIM, APP],
+        [CLAIM, listing(initContainers=[{"name": "a", "volumeMounts": MOUNTS}])],
+        None,
+    ),
+    "claim that was never mounted is dropped": ([CLAIM, listing()], [CLAIM, build.deployment(NS)], None),
     "another workload takes the claim": (
         [CLAIM, APP],
         [CLAIM, build.deployment(NS), build.deployment(NS, "b", claims=["data"])],
@@ -145,6 +174,17 @@ def test_the_removal_of_what_data_depends_on(change, plan):
     result = plan([*stays, removed], stays)
     assert harms(result) == ([("needed", removed["metadata"]["name"])] if is_needed else [])
     assert result["exit"] == is_needed
+
+
+def test_a_needed_secret_is_listed_once(git):
+    git.put({"a.yaml": [CLAIM, DATABASE, PASSWORD]}).put({"a.yaml": [CLAIM, DATABASE]})
+    assert run("plan", "--base", "HEAD~1", "--path", git.directory).stdout.count("Secret prod/db") == 1
+
+
+def test_a_dropped_mount_strands_a_claim_in_a_folder_that_the_change_does_not_reach(git):
+    files = {f"{name}/kustomization.yaml": {"resources": ["a.yaml"]} for name in "ab"} | {"a/a.yaml": CLAIM}
+    git.put(files | {"b/a.yaml": APP}).put(files | {"b/a.yaml": listing()})
+    assert harms(git.plan()) == [("stranded", "data")]
 
 
 def test_a_claim_that_argo_cd_does_not_prune_is_stranded_by_a_rename(plan):

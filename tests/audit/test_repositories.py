@@ -327,10 +327,61 @@ def test_without_the_tool_a_change_is_unchecked(tmp_path, monkeypatch):
     assert (result["exit"], "helm is not on the PATH" in result["unchecked"][0]["why"]) == (2, True)
 
 
-def test_a_folder_that_the_application_still_names_is_not_pruned_by_removing_it(git):
-    files = DATABASES | app("db/blue")
-    result = git.put(files).put(files | {"db/blue/a.yaml": None}).plan()
+@pytest.mark.parametrize(
+    "deployer", [app("db/blue"), {"flux.yaml": kustomization("db", "ops", "./db/blue", targetNamespace=NS)}]
+)
+def test_deleting_the_folder_that_an_application_names_loses_its_claims(deployer, git):
+    result = git.put(deployer | {"db/blue/a.yaml": CLAIM}).put(deployer).plan("--fail-on", "loss")
+    assert (losses(result), result["exit"]) == ({"pvc prod/data"}, 1)
+
+
+@pytest.mark.parametrize(
+    "new", [app("db/blue", url="https://git.example.com/other.git"), app("db/blue") | {"moved/a.yaml": CLAIM}]
+)
+def test_a_folder_that_moves_away_is_unchecked(new, git):
+    result = git.put(app("db/blue") | {"db/blue/a.yaml": CLAIM}).put(new).plan()
     assert (result["deletions"], result["exit"]) == ([], 2)
+
+
+@pytest.mark.parametrize("edit", [app("typo"), {"db/a.yaml": None}])
+def test_the_id_of_what_is_unchecked_changes_with_the_claims_that_it_hides(edit, git):
+    def ids(*deployed):
+        files = app("db") | {"db/kustomization.yaml": {"resources": ["a.yaml"]}, "db/a.yaml": list(deployed)}
+        return {each["id"] for each in git.put(files).put(files | edit).plan()["unchecked"]}
+
+    first = ids(CLAIM)
+    assert first != ids(CLAIM, build.claim(None, "big", size="500Gi"))
+    assert first == ids(CLAIM, SETTINGS)
+
+
+@pytest.mark.parametrize("lost", [CLAIM, build.statefulset(None, when_deleted="Delete")])
+@pytest.mark.parametrize(("folder", "code"), [("db", 0), ("db/guards", 2), ("docs/examples", 2)])
+def test_a_guard_that_nothing_deploys_is_unchecked(folder, code, lost, git):
+    files = app("db") | {"db/b.yaml": SETTINGS, f"{folder}/guard.yaml": guard(NS, build.selecting())}
+    result = git.put(files | {"db/a.yaml": lost}).put(files).plan()
+    assert (result["exit"], f"{folder}/guard.yaml" in str(result["unchecked"])) == (code, bool(code))
+
+
+def test_a_file_that_is_no_longer_deployed_is_not_blamed_on_its_namespace(git):
+    git.put(app("db") | {"db/a.yaml": CLAIM}).put(app("db") | {"db/inner/a.yaml": CLAIM})
+    [lost] = git.plan()["deletions"]
+    assert (lost["cause"], lost["remarks"]) == ("Application argocd/shop no longer deploys it", [])
+
+
+def test_a_repair_says_that_only_the_base_side_is_broken(git):
+    for extra in ({"bogus": 1}, {}):
+        git.put({"a/kustomization.yaml": {"resources": ["a.yaml"], **extra}, "a/a.yaml": CLAIM})
+    assert "on the base side only" in git.plan()["unchecked"][0]["why"]
+
+
+def test_the_advice_to_merge_a_guard_ends_in_a_pass(git):
+    files = app("db") | {"db/b.yaml": SETTINGS}
+    git.put(files | {"db/a.yaml": CLAIM}).put(files)
+    assert "then rebase" in run("plan", "--base", "HEAD~1", "--path", git.directory).stdout
+    files["db/guard.yaml"] = run(
+        "audit", "-f", git.put(files | {"db/a.yaml": CLAIM}).directory, "--suggest"
+    ).stdout
+    assert git.put(files | {"db/a.yaml": CLAIM}).put(files).plan()["exit"] == 0
 
 
 def test_a_root_application_that_deploys_itself_can_be_removed(git):
@@ -364,7 +415,7 @@ def test_the_losses_come_first_and_the_rest_is_counted(git):
     assert lines[0] == "Data would be lost"
     assert lines[1].startswith("  PersistentVolumeClaim prod/data: removed (ID ")
     assert "  and 30 more, which -o json lists: 30 Widget" in lines
-    assert (len(lines), sum("cannot show" in line for line in lines)) == (23, 1)
+    assert (len(lines), sum("cannot show" in line for line in lines)) == (24, 1)
 
 
 @pytest.mark.parametrize("namespace", [NS, "other"])

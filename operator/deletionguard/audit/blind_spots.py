@@ -8,9 +8,9 @@ from typing import Any
 
 from deletionguard.audit import objects, storage
 from deletionguard.audit.findings import Finding, PlannedDeletion, PlanOutcome
-from deletionguard.audit.objects import Item, Unchecked, Unseen, UnseenRelease, dig, flag, is_off, text
+from deletionguard.audit.objects import Item, Key, Unchecked, Unseen, UnseenRelease, dig, flag, is_off, text
 from deletionguard.audit.phrase import Phrase, some
-from deletionguard.audit.removals import reinstall_reason
+from deletionguard.audit.removals import is_under, reinstall_reason
 from deletionguard.audit.storage import StoragePart
 
 _SWITCHES = re.compile(r"(^|\.)(enabled?|create|install|deploy\w*|installCRDs|keep)$", re.IGNORECASE)
@@ -46,12 +46,15 @@ def lost_parts(before: Item, after: Item) -> Iterator[Finding]:
             yield _loss(before, why, [part._replace(copies=part.copies - left.copies)], claim)
 
 
-def _is_dropped(part: StoragePart, document: Any) -> bool:
-    sections = [storage.at(document, part.path[:end]) for end in range(1, len(part.path) + 1)]
-    return sections[-1] is None or any(map(storage.is_declined, sections))
+def _is_dropped(part: StoragePart, section: Any) -> bool:
+    for name in part.path:
+        section = dict(objects.members(section)).get(name)
+        if storage.is_declined(section):
+            return True
+    return section is None
 
 
-def judge(subject: Item, after: Item | None) -> Iterator[Finding]:
+def judge(subject: Item, after: Item | None, unknown: set[Item]) -> Iterator[Finding]:
     """Judges the edit of a GitOps application that stays, or of a folder."""
     old, new = subject.unseen, after.unseen if after else []
     reinstalled = reinstall_reason(subject, after) if after else None
@@ -63,17 +66,18 @@ def judge(subject: Item, after: Item | None) -> Iterator[Finding]:
                 yield from _judge_values(subject, unseen.what, unseen.release, later)
             else:
                 yield _judge_replaced(subject, unseen.what, unseen.release, after)
-    yield from _affected(subject, old, new)
+    yield from (with_stakes(found, unknown, {subject.key}) for found in _affected(subject, old, new))
 
 
 def _affected(subject: Item, old: list[Unseen], new: list[Unseen]) -> Iterator[Unchecked]:
     changed = [unseen for unseen in old if not unseen.release and not unseen.is_unchanged_in(new)]
     for unseen in new:
-        may_hide_a_loss = unseen.failed or unseen.is_elsewhere or not unseen.hides_objects
+        may_hide_a_loss = any((unseen.failed, unseen.is_elsewhere, not unseen.hides_objects))
         if may_hide_a_loss and not unseen.is_unchanged_in(old):
             changed.append(unseen)
-    for what, why in {unseen.what: unseen.why for unseen in changed}.items():
+    for what, last in {unseen.what: unseen for unseen in changed}.items():
         was, now = ([unseen.inputs for unseen in side if unseen.what == what] for side in (old, new))
+        why = f"on the base side only, {last.why}" if last.failed and not now else last.why
         yield doubt(subject, what, f"this change affects it, but {why}", difference(was, now))
 
 
@@ -86,6 +90,13 @@ def difference(old: list[Any], new: list[Any]) -> str:
 def doubt(subject: Item, part: str, why: str, at_stake: object = "") -> Unchecked:
     what = f"{subject}, {part}" if part else str(subject)
     return Unchecked(what, why, subject.entry_point, f"{subject.cluster} {what} {at_stake or why}")
+
+
+def with_stakes(found: Unchecked, items: Iterable[Item], hidden: set[Key]) -> Unchecked:
+    """Makes its ID depend on the storage of the hidden objects, and of what they deploy."""
+    parts = ((it.key, storage.of_resource(it)) for it in items if it.key in hidden or is_under(it, hidden))
+    stakes = sorted({(key, part.path, part.size, part.copies) for key, asked in parts for part in asked})
+    return found._replace(at_stake=f"{found.at_stake} {stakes}") if stakes else found
 
 
 def keeps(part: StoragePart, app: Item, *, is_removed: bool) -> bool:

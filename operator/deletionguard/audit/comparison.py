@@ -11,7 +11,7 @@ from deletionguard.audit.edits import SyncTool
 from deletionguard.audit.files import Change
 from deletionguard.audit.findings import HARMS, Finding, PlannedDeletion, PlanOutcome
 from deletionguard.audit.inventory import AuditContext
-from deletionguard.audit.objects import Item, Unchecked
+from deletionguard.audit.objects import Item, Key, Unchecked
 from deletionguard.audit.phrase import some
 from deletionguard.audit.plan import ChangePlan
 from deletionguard.audit.source import ManifestSource
@@ -59,7 +59,8 @@ def of_change(change: Change, namespace: str | None = None, tool: SyncTool | Non
 def _needs_the_rest(result: Comparison, before: ManifestSource, after: ManifestSource) -> bool:
     def storage_and_guards(side: ManifestSource) -> list[object]:
         guards: list[object] = [item.body for item in side.items if item.kind in objects.GUARDS]
-        return guards + [(item.key, claims) for item in side.items if (claims := workloads.mounted(item))]
+        users = filter(workloads.mounted, side.items)
+        return guards + [(it.key, workloads.mounted(it), workloads.volumes_in_use(it)) for it in users]
 
     kinds = {deletion.item.kind for deletion in result.deletions}
     is_far_reaching = any(kind in _FAR_REACHING or objects.is_custom(kind[0]) for kind in kinds)
@@ -71,8 +72,7 @@ def compare(
 ) -> Comparison:
     environments = placement.inventories(namespace, before, after)
     context = report.context_of([new for _, new in environments])
-    broken = _add_unreadable(context, before, after)
-    unknown = {item.key for part in broken for item in before.items if _may_be(part, item, before)}
+    unknown = _add_unreadable(context, before, after)
     deletions: list[PlannedDeletion] = []
     for plan in (ChangePlan(old, new, tool, unknown) for old, new in environments):
         context.notes += [f"{guard} is not Ready: {why}." for guard, why in plan.unknown_targets]
@@ -84,20 +84,23 @@ def compare(
     _add_undeployed_files(context, before, after)
     context.notes += [*blind_spots.notes(context.unseen, failures=True), *_caveats(deletions, before, after)]
     context.skipped = before.skipped + after.skipped if before.named else []
-    return Comparison(sorted(deletions, key=lambda found: found.order), context)
+    deletions.sort(key=lambda it: (list(PlanOutcome).index(it.outcome), it.contents_unseen, it.item.key))
+    return Comparison(deletions, context)
 
 
-def _add_unreadable(context: AuditContext, before: ManifestSource, after: ManifestSource) -> list[Unchecked]:
-    """Blames the change only for what differs, and gives that part of the new side."""
+def _add_unreadable(context: AuditContext, before: ManifestSource, after: ManifestSource) -> set[Key]:
+    """Blames the change only for what differs, and gives the objects that may be in that."""
     files = {item.file for item in (*before.items, *after.items)}
     old, new = (list(_unreadable_manifests(side, files)) for side in (before, after))
     gone, added = _not_in(old, new), _not_in(new, old)
     edited = {part.path for part in added}
     fixed = [part for part in gone if part.is_wrong_input or part.path not in edited]
-    context.unchecked += dict.fromkeys(fixed + added)
+    hidden = {part: {item.key for item in before.items if _may_be(part, item, before)} for part in added}
+    for part in dict.fromkeys(fixed + added):
+        context.unchecked.append(blind_spots.with_stakes(part, before.items, hidden.get(part, set())))
     if same := [f"{part.what} ({part.why})" for part in new if part not in added]:
         context.notes.append(f"Not readable, and not touched by this change: {some(same, 3)}.")
-    return added
+    return set().union(*hidden.values())
 
 
 def _unreadable_manifests(side: ManifestSource, with_manifests: set[str]) -> Iterator[Unchecked]:

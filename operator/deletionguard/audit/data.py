@@ -114,7 +114,8 @@ class DataFinder:
 
     def _is_managed(self, item: Item) -> bool:
         is_marked = dig(item.spec, "forProvider") is not None or _MANAGED_FINALIZER in item.finalizers
-        return is_marked or {"crossplane", "managed"} <= set(self._inventory.categories(item))
+        categories = words(self._inventory.crd_name(item, "categories"))
+        return is_marked or {"crossplane", "managed"} <= set(categories)
 
     def is_crossplane(self, item: Item) -> bool:
         return (
@@ -122,7 +123,7 @@ class DataFinder:
             or item.kind in self._inventory.composed_kinds
             or any(dig(item.spec, name) is not None for name in _COMPOSITION_FIELDS)
             or not _COMPOSING_FINALIZERS.isdisjoint(item.finalizers)
-            or not {"claim", "composite"}.isdisjoint(self._inventory.categories(item))
+            or not {"claim", "composite"}.isdisjoint(words(self._inventory.crd_name(item, "categories")))
         )
 
     def is_composed(self, item: Item) -> bool:

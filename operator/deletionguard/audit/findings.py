@@ -70,10 +70,6 @@ class PlannedDeletion:
     is_partial: bool = False  # The object stays, and some of its storage goes.
     claim: Item | None = None  # Stands for the claims of that storage.
 
-    @property
-    def order(self) -> tuple[int, bool, Key]:
-        return list(PlanOutcome).index(self.outcome), self.contents_unseen, self.item.key
-
 
 Finding = PlannedDeletion | Unchecked
 HARMS = (PlanOutcome.STRANDED, PlanOutcome.NEEDED)

@@ -69,8 +69,8 @@ class HarmFinder:
         return None
 
     def _replacements(self, claim: Item, users: list[Item]) -> Iterator[Phrase]:
-        is_taken_over = any(it.key.group == "apps" for it in self._new.users(claim))
-        for user in users:
+        is_taken_over = any(it.key.group == "apps" and _uses(it, claim) for it in self._new.users(claim))
+        for user in (it for it in users if _uses(it, claim)):
             stays = self._new.items.get(user.key)
             continuations = [stays] if stays else self._running[user.key[2:]] or self._running[_image(user)]
             for after in (found for found in continuations if not _uses(found, claim)):
@@ -141,18 +141,14 @@ def _with_backing(found: Item | None) -> Iterator[Key]:
 
 
 def _uses(workload: Item, claim: Item) -> bool:
-    """Counts every ordinal of a claim template, since a set that is scaled down has not left its data."""
-    name, prefixes = claim.key.name, workloads.claim_prefixes(workload)
-    is_named = name in workloads.mounted(workload) or name.rpartition("-")[0] in prefixes
-    return is_named and workload.key.namespace == claim.key.namespace
+    return bool(workloads.volumes_of(workload, claim) & workloads.volumes_in_use(workload))
 
 
 def _turns_to_scratch(before: Item, after: Item, claim: Item) -> bool:
-    old, new = (entries(workloads.pod_spec(workload), "volumes") for workload in (before, after))
-    mounts = [it for it in old if text(it, "persistentVolumeClaim", "claimName") == claim.key.name]
-    name = text(mounts[0], "name") if mounts else claim.key.name.rpartition(f"-{before.key.name}-")[0]
-    same = [set(pairs(volume)) for volume in new if text(volume, "name") == name]
-    return bool(same[0] & {"emptyDir", "ephemeral"}) if same else not workloads.has_claims(after)
+    had = workloads.volumes_of(before, claim)
+    same = [it for it in entries(workloads.pod_spec(after), "volumes") if text(it, "name") in had]
+    is_scratch = any(pairs(volume).keys() & {"emptyDir", "ephemeral"} for volume in same)
+    return is_scratch or bool(workloads.volumes_of(after, claim)) or not (same or workloads.has_claims(after))
 
 
 def _image(workload: Item) -> str:

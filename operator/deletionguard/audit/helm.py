@@ -19,14 +19,9 @@ RELEASE_NAMESPACE = "meta.helm.sh/release-namespace"
 
 @dataclass(eq=False)
 class StoredRelease:
-    namespace: str
-    name: str
+    key: Key
     stored: list[Item]  # What an uninstall deletes. Hooks and a chart's crds/ are not among them.
     has_pre_delete_hook: bool
-
-    @property
-    def key(self) -> Key:
-        return release_key(self.namespace, self.name)
 
 
 def release_key(namespace: str, name: str) -> Key:
@@ -84,7 +79,7 @@ def _release(release: Any) -> StoredRelease:
         item.made_up_keys = passwords.made_up_keys(item, given)
         item.body = {}  # No rule reads the rest, and it may be a Secret's.
     hooked = any("pre-delete" in words(hook, "events") for hook in entries(release, "hooks"))
-    return StoredRelease(text(release, "namespace"), text(release, "name"), parsed.items, hooked)
+    return StoredRelease(release_key(text(release, "namespace"), text(release, "name")), parsed.items, hooked)
 
 
 def _given_text(release: Any) -> bytes:

@@ -8,7 +8,7 @@ from itertools import product
 from deletionguard.api.resources import GroupKind, group_of
 from deletionguard.audit import objects, workloads
 from deletionguard.audit.helm import StoredRelease
-from deletionguard.audit.objects import Item, Key, Unchecked, entries, text, words
+from deletionguard.audit.objects import Item, Key, Unchecked, entries, text
 from deletionguard.cache.settings import ExemptNamespaces
 
 
@@ -128,19 +128,16 @@ class Inventory:
     def claim_of(self, volume: Item) -> Item | None:
         return self._claims.get(volume.key)
 
-    def crd_of(self, item: Item) -> Item | None:
-        return self._crds.get(item.kind)
-
-    def categories(self, item: Item) -> list[str]:
-        crd = self.crd_of(item)
-        return words(crd.spec, "names", "categories") if crd else []
+    def crd_name(self, item: Item, which: str) -> object:
+        """Gives a field of its CRD's `spec.names`, if that was read."""
+        return objects.dig(self._crds[item.kind].spec, "names", which) if item.kind in self._crds else None
 
     def parents(self, item: Item) -> list[Item]:
         """Gives everything whose deletion takes this object along, nearest first."""
 
         def around(inner: Item) -> list[Item | None]:
             namespace = self.get(objects.NAMESPACE, "", inner.key.namespace)
-            return [*self.owners(inner), self.crd_of(inner), namespace]
+            return [*self.owners(inner), self._crds.get(inner.kind), namespace]
 
         return _closure(item, around)
 

@@ -29,12 +29,9 @@ class NoSuchNamespace(Exception):
     pass
 
 
-async def read(client: Client, namespace: str | None) -> Inventory:
+class ClusterReader:
     """Reads one namespace, or with None all of them."""
-    return await _ClusterReader(client, namespace).read()
 
-
-class _ClusterReader:
     def __init__(self, client: Client, namespace: str | None) -> None:
         self._client, self._scope = client, namespace
         self._context = AuditContext(live=True, namespace=namespace)

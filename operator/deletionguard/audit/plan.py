@@ -13,7 +13,7 @@ from deletionguard.audit.findings import Finding, PlannedDeletion, PlanOutcome
 from deletionguard.audit.harm import HarmFinder
 from deletionguard.audit.inventory import Inventory
 from deletionguard.audit.objects import Item, Key, Unchecked, text
-from deletionguard.audit.phrase import Phrase
+from deletionguard.audit.phrase import Phrase, some
 from deletionguard.audit.protection import Cover, GuardCoverage, GuardEffect, Protection, effect_of
 from deletionguard.audit.removals import Removals
 from deletionguard.audit.routes import cascades
@@ -37,7 +37,8 @@ class ChangePlan:
             if self._is_here(item) and item not in self._removals.deleted:
                 yield PlannedDeletion(item, PlanOutcome.KEPT, why)
         yield from self._harms({found.item for found in deleted if found.data} - self._doubtful)
-        yield from map(self._with_guards, self._edits())
+        for edit in self._edits():
+            yield from self._with_guards(edit)
         yield from self._hooks()
         for item in self._removals.in_unseen_charts:
             if at_risk := self._data.at_risk(item):
@@ -57,14 +58,25 @@ class ChangePlan:
             why = f"it is removed with {found.data}, but nothing in this repository seems to deploy it"
             yield doubt(found.item, f"in {found.item.entry_point}", why)
             return
+        elif found.outcome == PlanOutcome.GUARDED:
+            yield from self._undeployed_guards(found, found.guards)
         yield found
 
-    def _harms(self, with_data: set[Item]) -> Iterator[PlannedDeletion]:
+    def _undeployed_guards(self, found: PlannedDeletion, guards: list[Key]) -> Iterator[Unchecked]:
+        """Doubts the guards if a GitOps application deploys the object, and none deploys any of them."""
+        item, deployed = found.item, self._old.context.deployed_by.keys()
+        makers = self._old.users(item) if item.implied else [item]
+        if guards and any(maker.key in deployed for maker in makers) and deployed.isdisjoint(guards):
+            named = some([f"{key} in {self._old.items[key].file}" for key in guards])
+            why = f"only {named} guards it, and nothing in this repository seems to deploy that"
+            yield doubt(item, "", why, f"{guards} {found.data}")
+
+    def _harms(self, with_data: set[Item]) -> Iterator[Finding]:
         finder = HarmFinder(self._old, self._new, self._removals)
         for found in (*finder.stranded(), *finder.renamed(), *finder.needed()):
-            is_refused = found.item in self._removals.deleted and self._refusal(found.item).guards
-            if self._is_here(found.item) and found.item not in with_data and not is_refused:
-                yield found
+            refusing = self._refusal(found.item).guards if found.item in self._removals.deleted else []
+            if self._is_here(found.item) and found.item not in with_data:
+                yield from self._undeployed_guards(found, refusing) if refusing else [found]
 
     def _edits(self) -> Iterator[Finding]:
         """Judges what stays. A folder has an item only on a side where it hides something."""
@@ -72,20 +84,21 @@ class ChangePlan:
             after = self._new.items.get(key)
             stays = before not in self._removals.deleted and (after or before.kind == objects.FOLDER)
             if stays and self._is_here(before):
-                yield from blind_spots.judge(before, after)
+                yield from blind_spots.judge(before, after, self._removals.unknown)
                 if after and is_operated(before) and before.body != after.body:
                     yield from blind_spots.lost_parts(before, after)
         old_folders = {item.entry_point for item in self._old.items.values()}
         for folder in self._new.of_kind(objects.FOLDER):
             if folder.key not in self._old.items and folder.key.name in old_folders:
-                yield from blind_spots.judge(replace(folder, unseen=[]), folder)
+                yield from blind_spots.judge(replace(folder, unseen=[]), folder, self._removals.unknown)
 
-    def _with_guards(self, found: Finding) -> Finding:
+    def _with_guards(self, found: Finding) -> Iterator[Finding]:
         if isinstance(found, PlannedDeletion) and found.claim:
             protection = self._protection(found.claim, True)
             found.guards, found.reasons = protection.guards, protection.reasons
             found.outcome = PlanOutcome.GUARDED if found.guards else found.outcome
-        return found
+            yield from self._undeployed_guards(found, found.guards)
+        yield found
 
     def _hooks(self) -> Iterator[Unchecked]:
         removals = self._removals
@@ -163,7 +176,7 @@ class ChangePlan:
     def _app(self, app: Item) -> DataAtRisk | None:
         """Judges what it hides. What it was seen to deploy is judged object by object."""
         hidden = [unseen for unseen in app.unseen if unseen.hides_objects]
-        is_shown_by_labels = self._removals.deployed_by(app) and all(each.is_elsewhere for each in hidden)
+        is_shown_by_labels = self._removals.objects_of[app.key] and all(each.is_elsewhere for each in hidden)
         if not hidden or is_shown_by_labels or not cascades(app):
             return None
         if all(unseen.release or unseen.why == objects.REMOTE_BASE for unseen in hidden):

@@ -101,10 +101,12 @@ def _heading(deletion: PlannedDeletion) -> str:
 
 def _sections(plan: Comparison) -> Iterator[tuple[str, list[Entry]]]:
     headings, unchecked = list(_HEADINGS.values()), plan.context.unchecked
+    harmed = {found.item for found in plan.deletions if found.outcome in HARMS}
+    shown = [it for it in plan.deletions if it.outcome != PlanOutcome.NO_DATA or it.item not in harmed]
     for heading in (*headings[:3], _UNSEEN, report.UNCHECKED, *headings[3:]):
         if heading == report.UNCHECKED and unchecked:
             yield heading, [[_with_id(plan, it, Phrase("{}: {}", it.what, it.why))] for it in unchecked]
-        elif deletions := [deletion for deletion in plan.deletions if _heading(deletion) == heading]:
+        elif deletions := [deletion for deletion in shown if _heading(deletion) == heading]:
             yield heading, _entries(plan, deletions)
 
 
@@ -141,8 +143,8 @@ def _advice(plan: Comparison) -> Iterator[Phrase | str]:
     """Says how to keep the data, and gives the exact line that makes the plan pass as it is."""
     losses = [found for found in plan.failing if isinstance(found, PlannedDeletion)]
     if any(found.outcome == PlanOutcome.UNGUARDED and not found.contents_unseen for found in losses):
-        suggest = "deletionguard audit -f . --suggest"
-        yield Phrase("To keep the data, merge its guard first. On the base branch, {} prints it.", suggest)
+        yield Phrase("To keep the data, merge its guard first, and then rebase or update this branch.")
+        yield Phrase("On the base branch, {} prints the guard.", "deletionguard audit -f . --suggest")
     if plan.failing:
         yield Phrase("If this is meant, put this line in a commit message, or its IDs in {}:", "--accept")
         yield _trailer(plan)

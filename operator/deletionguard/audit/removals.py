@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from deletionguard.api.resources import GroupKind
 from deletionguard.audit import edits, helm, objects, routes, workloads
 from deletionguard.audit.edits import SyncTool
 from deletionguard.audit.inventory import Inventory, defines
-from deletionguard.audit.objects import Item, Key, flag, text, words
+from deletionguard.audit.objects import Item, Key, dig, flag, text, words
 from deletionguard.audit.phrase import Phrase
+from deletionguard.audit.render import flux
 from deletionguard.audit.routes import KEEP, Routes, argo_option, cascades, flux_spares
 
 _TOOLS: dict[GroupKind, SyncTool] = {
@@ -18,6 +19,7 @@ _TOOLS: dict[GroupKind, SyncTool] = {
     objects.KUSTOMIZATION: "flux",
     objects.HELM_RELEASE: "helm",
 }
+_DROPPED: Final = "{} no longer deploys it"
 _NO_DELETION = {"create-only", "create-update"}
 
 
@@ -34,26 +36,28 @@ class Removals:
         self.deleted: dict[Item, list[Cause]] = {}
         self.spared: dict[Item, Phrase] = {}
         self._written = [item for item in old.items.values() if not item.implied]
-        self._deployed: dict[Key, list[Item]] = defaultdict(list)
+        self.objects_of: dict[Key, list[Item]] = defaultdict(list)
         for item in self._written:
             for app in self._apps(item):
-                self._deployed[app.key].append(item)
+                self.objects_of[app.key].append(item)
         self.successors = _successors(_only_in(old, new), _only_in(new, old))
         self._changed_sources = self._sources_with_changes()
-        (failed, without_chart), unknown = _newly_unseen(old, new), unknown - new.items.keys()
-        # What may still be there, unseen, is reported as unchecked and not as deleted.
-        self.unknown = {it for it in self._written if it.key in unknown or _is_under(it, failed | unknown)}
-        missing = (item for item in _only_in(old, new) if item.chart_file and item not in self.unknown)
-        self.in_unseen_charts = [item for item in missing if _is_under(item, without_chart)]
-        self.unknown.update(self.in_unseen_charts)
+        self._find_unknown(old, new, unknown)
         for item in self._written:
             if item not in self.unknown:
                 self._judge(item)
         self._scale_down()
         self._cascade()
 
-    def deployed_by(self, app: Item) -> list[Item]:
-        return self._deployed.get(app.key, [])
+    def _find_unknown(self, old: Inventory, new: Inventory, unknown: set[Key]) -> None:
+        """Finds what may still be there, unseen. That is reported as unchecked and not as deleted."""
+        (failed, without_chart, emptied), unknown = _newly_unseen(old, new), unknown - new.items.keys()
+        self.unknown = {it for it in self._written if it.key in unknown or is_under(it, failed | unknown)}
+        moved = new.items.keys() | {key for key, to in self.successors.items() if key.name == to.name}
+        self.unknown |= {it for it in self._written if it.key in moved and is_under(it, emptied)}
+        missing = (item for item in _only_in(old, new) if item.chart_file and item not in self.unknown)
+        self.in_unseen_charts = [item for item in missing if is_under(item, without_chart)]
+        self.unknown.update(self.in_unseen_charts)
 
     def tool_of(self, app: Item | None) -> SyncTool | None:
         return _TOOLS.get(app.kind) if app else self._tool
@@ -87,7 +91,8 @@ class Removals:
         takers = self._new.context.deployed_by.get(item.key, [])
         for app in self._deployed_by.get(item.key, []):
             if app.key not in {taker.key for taker in takers}:
-                self._dropped(item, app, _handover(app, takers))
+                race = "{} may delete it before {} takes it over"
+                self._dropped(item, app, Phrase(race, app, takers[0]) if takers else Phrase(_DROPPED, app))
             elif reinstall_reason(app, self._after(app) or app):
                 self._dropped(item, app, Phrase("Flux uninstalls {} and installs it again", app))
         applier = self._after(apps[0]) if apps else None
@@ -139,6 +144,8 @@ class Removals:
         successor = self.successors.get(item.key)
         if successor is None:
             return Phrase("removed")
+        if item.app and successor not in self._new.context.deployed_by:
+            return Phrase(_DROPPED, item.app)
         if successor.name == item.key.name:
             return Phrase("moved to namespace {}, as a new object", successor.namespace)
         return Phrase("replaced by {}, a new object", successor.name)
@@ -165,7 +172,8 @@ class Removals:
             hints += [Phrase("{} stops Helm but not a prune; with Helm, pass {}", KEEP, "--tool helm")]
         successor = self.successors.get(item.key)
         old, new = self._old.context.without_namespace, self._new.context.without_namespace
-        if successor and successor.name == item.key.name and (item.key in old or successor in new):
+        is_assumed = item.key in old or (successor in new and not item.app)
+        if successor and successor.name == item.key.name and is_assumed:
             hints.append(Phrase("one side names no namespace; if that is all, pass it with {}", "-n"))
         return hints
 
@@ -196,24 +204,35 @@ class Removals:
         elif parent.kind == objects.CRD:
             yield from self._old.of_kind(defines(parent))
         elif parent.kind == objects.APPLICATION_SET:  # It owns them, whatever its policy.
-            yield from self.deployed_by(parent)
+            yield from self.objects_of[parent.key]
         elif parent.kind in objects.GITOPS_APPS and cascades(parent):
-            yield from (item for item in self.deployed_by(parent) if not _outlives(item, parent))
+            yield from (item for item in self.objects_of[parent.key] if not _outlives(item, parent))
 
 
-def _newly_unseen(old: Inventory, new: Inventory) -> tuple[set[Key], set[Key]]:
-    """Finds what no longer renders, and what has a chart that is no longer seen."""
-    failed, without_chart = set(), set()
+def _newly_unseen(old: Inventory, new: Inventory) -> tuple[set[Key], set[Key], set[Key]]:
+    """Finds what no longer renders, what has a chart that is no longer seen, and what lost its folder."""
+    failed, without_chart, emptied = set(), set(), set()
     for key, after in new.items.items():
         known = old.items[key].unseen if key in old.items else []
-        if any((it.failed or it.is_elsewhere) and not it.is_unchanged_in(known) for it in after.unseen):
+        blind = (it for it in after.unseen if it.failed or it.is_elsewhere)
+        fresh = [it for it in blind if not it.is_unchanged_in(known)]
+        if fresh and not any(it.failed for it in fresh) and _origin(old, key) == _origin(new, key):
+            emptied.add(key)
+        elif fresh:
             failed.add(key)
         elif len(after.unseen_releases) > sum(it.release is not None for it in known):
             without_chart.add(key)
-    return failed, without_chart
+    return failed, without_chart, emptied
 
 
-def _is_under(item: Item, keys: set[Key]) -> bool:
+def _origin(side: Inventory, key: Key) -> list[object]:
+    """Gives all that says from where a GitOps application takes its manifests."""
+    app = side.items.get(key)
+    sources = (side.items[it].spec for it in flux.references(app) if it in side.items) if app else ()
+    return [*sources, *(dig(app and app.spec, name) for name in ("source", "sources", "sourceRef", "path"))]
+
+
+def is_under(item: Item, keys: set[Key]) -> bool:
     above = (app.key for app in objects.apps_above(item))
     return Key(*objects.FOLDER, "", item.entry_point) in keys or not keys.isdisjoint(above)
 
@@ -230,12 +249,6 @@ def reinstall_reason(before: Item, after: Item) -> str | None:
     if len({text(it.spec, "storageNamespace") or it.key.namespace for it in (before, after)}) > 1:
         return "storageNamespace"
     return "chart" if before.chart_name != after.chart_name and not in_place else None
-
-
-def _handover(app: Item, takers: list[Item]) -> Phrase:
-    if not takers:
-        return Phrase("{} no longer deploys it", app)
-    return Phrase("{} may delete it before {} takes it over", app, takers[0])
 
 
 def _spared_by_app(before: Item, after: Item) -> Phrase | None:

@@ -88,12 +88,6 @@ def wave(item: Item) -> int:
     return number(item.annotations, SYNC_WAVE, default=weight)
 
 
-def rendered_by_helm(item: Item) -> bool:
-    if item.chart_file:
-        return helm.is_template(item.chart_file)
-    return item.labels.get("app.kubernetes.io/managed-by") == "Helm"
-
-
 class Routes:
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
@@ -102,11 +96,11 @@ class Routes:
         self._listed: dict[Key, Item] = {}
         for application in inventory.of_kind(objects.APPLICATION):
             self._index(application)
-        self._stored: dict[Key, tuple[StoredRelease, Item]] = {}
+        self.stored: dict[Key, tuple[StoredRelease, Item]] = {}
         for release in inventory.context.releases:
             for stored in release.stored:
-                for namespace in (stored.key.namespace or release.namespace, ""):
-                    self._stored[stored.key._replace(namespace=namespace)] = release, stored
+                for namespace in (stored.key.namespace or release.key.namespace, ""):
+                    self.stored[stored.key._replace(namespace=namespace)] = release, stored
 
     def _index(self, application: Item) -> None:
         _, _, namespace, name = application.key
@@ -163,9 +157,6 @@ class Routes:
         named = self._inventory.items.get(_flux_key(item, objects.KUSTOMIZATION))
         return named or self._by_path(item, objects.KUSTOMIZATION)
 
-    def stored(self, item: Item) -> tuple[StoredRelease, Item] | None:
-        return self._stored.get(item.key)
-
     def _argo(self, item: Item) -> Iterator[Route]:
         application = self.application(item)
         if not (application or _tracked_by(item)):
@@ -203,7 +194,7 @@ class Routes:
             if not helm.is_template(item.chart_file):
                 return
             key, spared, caveat = rendered.key, helm.keeps(item), ""
-        elif found := self.stored(item):
+        elif found := self.stored.get(item.key):
             key, spared, caveat = found[0].key, helm.keeps(found[1]), ""
         else:
             namespace = text(item.annotations, helm.RELEASE_NAMESPACE)
@@ -222,14 +213,14 @@ class Routes:
 
 def _any_tool(item: Item) -> Iterator[Route]:
     """Yields the routes of a manifest that does not say what applies it."""
-    by_helm = rendered_by_helm(item)
+    is_labelled = item.labels.get("app.kubernetes.io/managed-by") == "Helm"
     if item.kind != objects.CRD:
         stopped = "Prune=false" if argo_option(item, "Prune") == "false" else flux_spares(item)
         yield Route(RouteKind.PRUNE, "removing or renaming it in Git", stopped_by=stopped, automatic=True)
         if not flux_spares(item):
             stopped = argo_spares_on_deletion(item, None)
             yield Route(RouteKind.APPLICATION_DELETION, "deleting its Application", stopped_by=stopped)
-    if by_helm:
+    if helm.is_template(item.chart_file) or (is_labelled and not item.chart_file):
         source = f"it is rendered from {item.chart_file}" if item.chart_file else "it is part of a chart"
         yield Route(RouteKind.HELM_UNINSTALL, source, "helm", stopped_by=KEEP if helm.keeps(item) else "")
 

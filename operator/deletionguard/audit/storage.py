@@ -95,12 +95,6 @@ def unknown_claim(namespace: str, owner: Item | None = None) -> Item:
     return Item(key, "v1", {"metadata": metadata}, implied=True)
 
 
-def at(value: Any, path: FieldPath) -> Any:
-    for name in path:
-        value = dict(members(value)).get(name)
-    return value
-
-
 def is_declined(section: Any) -> bool:
     """Tells if it says in so many words that no claim is to be made for it."""
     uses_existing = text(section, "existingClaim") or text(section, "existingClaimName")

@@ -9,6 +9,7 @@ from deletionguard.audit.inventory import Inventory, defines
 from deletionguard.audit.objects import Item, entries, text
 
 _SHOWN = 10
+_CRD_CLEANUP = "customresourcecleanup.apiextensions.k8s.io"
 
 
 def terminating(inventory: Inventory) -> Iterator[AuditFinding]:
@@ -25,15 +26,14 @@ def _crd(inventory: Inventory, crd: Item) -> AuditFinding:
         f"Terminating since {crd.deleted_at}. A reinstall now would report success, "
         "and the CRD would still vanish when its last instance goes."
     )
-    instances = inventory.of_kind(defines(crd))
-    details = _waits_for(instances) + _held(crd, "customresourcecleanup.apiextensions.k8s.io")
+    said = list(_waits_for(crd, inventory.of_kind(defines(crd))))
     if inventory.context.live and defines(crd) not in inventory.context.instance_counts:
-        details.append("Its instances could not all be listed.")
+        said.append("Its instances could not all be listed.")
     fix = (
         "save the instances (kubectl get -A -o yaml), let their finalizers finish, and install again only "
         "when the CRD has gone. Starting their controller runs its clean-up, which may destroy data"
     )
-    return _finding("crd-terminating", crd, summary, fix, details)
+    return AuditFinding("crd-terminating", Severity.CRITICAL, crd.key, summary, fix, crd.where, details=said)
 
 
 def _namespace(inventory: Inventory, namespace: Item) -> AuditFinding:
@@ -41,23 +41,18 @@ def _namespace(inventory: Inventory, namespace: Item) -> AuditFinding:
     contents = [item for item in inventory.in_namespace(namespace.key.name) if item.finalizers]
     conditions = entries(namespace.body, "status", "conditions")
     said = (f"Kubernetes says: {text(it, 'message')}" for it in conditions if text(it, "status") == "True")
-    details = [*_waits_for(contents), *_held(namespace, ""), *said]
+    details = [*_waits_for(namespace, contents), *said]
     fix = "save what is left, let the finalizers finish, and create it again only when it has gone"
     if any(names.is_ours(finalizer) for item in contents for finalizer in item.finalizers):
         fix = f"see what the guards wait for: deletionguard status -n {namespace.key.name}"
-    return _finding("namespace-terminating", namespace, summary, fix, details)
+    rule, where = "namespace-terminating", namespace.where
+    return AuditFinding(rule, Severity.CRITICAL, namespace.key, summary, fix, where, details=details)
 
 
-def _finding(rule: str, item: Item, summary: str, fix: str, details: list[str]) -> AuditFinding:
-    return AuditFinding(rule, Severity.CRITICAL, item.key, summary, fix, item.where, details=details)
-
-
-def _waits_for(items: list[Item]) -> list[str]:
-    shown = sorted(items, key=lambda item: (not item.finalizers, item.key))[:_SHOWN]
-    lines = [f"Waits for {item} (finalizers: {', '.join(item.finalizers) or 'none'})." for item in shown]
-    return lines + ([f"Waits for {len(items) - _SHOWN} more."] if len(items) > _SHOWN else [])
-
-
-def _held(item: Item, usual: str) -> list[str]:
-    finalizers = [finalizer for finalizer in item.finalizers if finalizer != usual]
-    return [f"Waits for its own finalizers: {', '.join(finalizers)}."] if finalizers else []
+def _waits_for(parent: Item, contents: list[Item]) -> Iterator[str]:
+    for item in sorted(contents, key=lambda item: (not item.finalizers, item.key))[:_SHOWN]:
+        yield f"Waits for {item} (finalizers: {', '.join(item.finalizers) or 'none'})."
+    if len(contents) > _SHOWN:
+        yield f"Waits for {len(contents) - _SHOWN} more."
+    if own := [finalizer for finalizer in parent.finalizers if finalizer != _CRD_CLEANUP]:
+        yield f"Waits for its own finalizers: {', '.join(own)}."

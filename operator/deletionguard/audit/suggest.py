@@ -10,7 +10,6 @@ import yaml
 from deletionguard.api import names, resources
 from deletionguard.api.resources import Obj
 from deletionguard.audit import objects, storage
-from deletionguard.audit.inventory import Inventory
 from deletionguard.audit.objects import Item, Key, text
 from deletionguard.audit.operator_state import NAME_LABEL
 from deletionguard.audit.report import AuditReport
@@ -83,7 +82,8 @@ class _GuardWriter:
     def for_target(self, target: Item, rules: set[str]) -> SuggestedGuard:
         inventory = next(found for found in self._inventories if found.items.get(target.key) is target)
         selection = target.reference
-        if plural := _plural(inventory, target):
+        plural = text(inventory.crd_name(target, "plural")) or inventory.context.plurals.get(target.kind, "")
+        if plural:
             selection["resource"] = plural
         name = f"{_SHORT.get(target.kind, target.key.kind)}-{target.key.name}"
         spec: Obj = {"targets": [selection], "gates": _gates(target, rules)}
@@ -128,11 +128,6 @@ def _free_name(wanted: Key, taken: set[Key]) -> Key:
         name = f"{names.slug(wanted.name, 56)}-{names.digest(*wanted, str(tries), length=6)}"
         tries += 1
     return wanted._replace(name=name)
-
-
-def _plural(inventory: Inventory, target: Item) -> str:
-    crd = inventory.crd_of(target)
-    return text(crd and crd.spec, "names", "plural") or inventory.context.plurals.get(target.kind, "")
 
 
 class _GuardDumper(yaml.SafeDumper):

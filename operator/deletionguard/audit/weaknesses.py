@@ -53,7 +53,7 @@ def _weakness(found: RiskAssessment, item: Item, route: Route) -> tuple[str, str
             return "delete-false-only", "Delete=false does not stop a prune; that takes Prune=false.", both
         if route.tool == "argocd" and helm.keeps(item):
             return "delete-false-only", f"{KEEP} does not stop Argo CD's prune; that takes Prune=false.", both
-    if route.kind == RouteKind.HELM_UNINSTALL and helm.keeps(item) and found.routes.stored(item):
+    if route.kind == RouteKind.HELM_UNINSTALL and helm.keeps(item) and item.key in found.routes.stored:
         summary = f"{KEEP} is not in the stored manifest, so helm uninstall will delete it."
         return "keep-not-stored", summary, "put the annotation in the chart's template, then helm upgrade"
     return None
@@ -218,7 +218,7 @@ def made_up_passwords(found: RiskAssessment) -> Iterator[AuditFinding]:
     secrets = {item.key: item for item in found.inventory.items.values() if item.made_up_keys}
     for release in found.inventory.context.releases:
         stored = (item for item in release.stored if item.made_up_keys)
-        secrets |= {it.key._replace(namespace=it.key.namespace or release.namespace): it for it in stored}
+        secrets |= {it.key._replace(namespace=it.key.namespace or release.key.namespace): it for it in stored}
     for workload in found.in_scope():
         is_top = workload.kind in objects.WORKLOADS and not found.inventory.owners(workload)
         if not (is_top and workloads.has_claims(workload)) or _keeps_secrets(found, workload):

@@ -21,6 +21,21 @@ def mounted(workload: Item) -> list[str]:
     return [name for volume in volumes if (name := text(volume, "persistentVolumeClaim", "claimName"))]
 
 
+def volumes_of(workload: Item, claim: Item) -> set[str]:
+    """Names the volumes that stand for the claim. Any ordinal counts, so a scale-down leaves no data."""
+    name, volumes = claim.key.name, entries(pod_spec(workload), "volumes")
+    found = {text(it, "name") for it in volumes if text(it, "persistentVolumeClaim", "claimName") == name}
+    if (prefix := name.rpartition("-")[0]) in claim_prefixes(workload):
+        found.add(prefix.removesuffix(f"-{workload.key.name}"))
+    return found if workload.key.namespace == claim.key.namespace else set()
+
+
+def volumes_in_use(workload: Item) -> set[str]:
+    containers = (it for kind in ("containers", "initContainers") for it in entries(pod_spec(workload), kind))
+    uses = (use for it in containers for use in (*entries(it, "volumeMounts"), *entries(it, "volumeDevices")))
+    return {text(use, "name") for use in uses}
+
+
 def templates(workload: Item) -> list[Any]:
     return entries(workload.spec, "volumeClaimTemplates") if workload.kind == objects.STATEFUL_SET else []
 

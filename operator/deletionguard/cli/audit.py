@@ -65,7 +65,7 @@ async def _in_cluster(
     from deletionguard.audit import live, report
 
     try:
-        inventory = await live.read(cluster.client, None if every else cluster.namespace)
+        inventory = await live.ClusterReader(cluster.client, None if every else cluster.namespace).read()
     except live.NoSuchNamespace as error:
         raise Problem(str(error), Code.NOT_FOUND) from None
     _answer(report.audit([inventory], inventory.context), suggest, selector, fail_on, output)

@@ -47,12 +47,10 @@ class RepositoryScan:
         self.other_files: list[str] = []  # Not YAML or JSON.
         self.unlisted_files: list[str] = []  # Beside a kustomization: deployed only if something lists them.
         self._scan(scope.folder)
-        self.unlisted_files += [entry.files[0] for entry in self.entry_points if self._is_base(entry)]
-        self.entry_points = [entry for entry in self.entry_points if not self._is_base(entry)]
-
-    def _is_base(self, entry: EntryPoint) -> bool:
-        is_named = entry.folder == self._scope.folder
-        return entry.kind == EntryKind.KUSTOMIZATION and entry.folder in self._bases and not is_named
+        listed = self._bases - {scope.folder}
+        bases = [it for it in self.entry_points if it.kind == EntryKind.KUSTOMIZATION and it.folder in listed]
+        self.unlisted_files += [entry.files[0] for entry in bases]
+        self.entry_points = [entry for entry in self.entry_points if entry not in bases]
 
     def _scan(self, folder: str) -> None:
         if folder in self._visited:

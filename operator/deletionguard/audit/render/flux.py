@@ -22,6 +22,7 @@ _SOURCES = "source.toolkit.fluxcd.io"
 _SHAPING_FIELDS = "path sourceRef components patches targetNamespace postBuild namePrefix nameSuffix"
 _IGNORED = (".github", ".circleci", ".sops.yaml", ".gitlab-ci.yml", ".travis.yml", ".goreleaser.yml")
 _STATELESS = ("Deployment", "DaemonSet", "Job", "CronJob", "Service", "Ingress", "ConfigMap")
+_REFERABLE = ("ConfigMap", "Secret", "ResourceSetInputProvider")
 _YAML = (".yaml", ".yml")
 _MAX_RELEASE_NAME = 53
 _MAY_HOLD_DATA = re.compile("PersistentVolume|StatefulSet|Namespace|HelmRelease|Kustomization|storage")
@@ -37,8 +38,9 @@ def references(app: Item) -> Iterator[Key]:
         yield app.key._replace(kind="ResourceSetInputProvider", name=name)
 
 
-def is_referable(item: Item) -> bool:
-    return item.key.group == _SOURCES or item.key.kind in ("ConfigMap", "Secret", "ResourceSetInputProvider")
+def referable(items: list[Item]) -> set[tuple[Key, str]]:
+    found = (item for item in items if item.key.group == _SOURCES or item.key.kind in _REFERABLE)
+    return {(item.key, ascii((item.entry_point, item.body))) for item in found}
 
 
 def _source_key(app: Item) -> Key | None:

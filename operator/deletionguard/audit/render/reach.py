@@ -5,7 +5,7 @@ input, it cannot hold a GitOps application, and no Flux reference ties it to som
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 
 from deletionguard.audit import objects
@@ -52,7 +52,7 @@ class PartialRender:
 
 def also_needed(old: PartialRender, new: PartialRender, before: list[Item], after: list[Item]) -> set[str]:
     """Gives the signatures of the skipped renders that have turned out to matter."""
-    edited = {key.name.encode(errors="replace") for key, _ in _referable(before) ^ _referable(after)}
+    edited = {key.name.encode(errors="replace") for key, _ in flux.referable(before) ^ flux.referable(after)}
     missing = old._missing | new._missing
     return (old.skipped.keys() ^ new.skipped.keys()) | {
         signature
@@ -60,10 +60,6 @@ def also_needed(old: PartialRender, new: PartialRender, before: list[Item], afte
         for data in files
         if (b"fluxcd" in data and any(name in data for name in edited)) or _may_define(data, missing)
     }
-
-
-def _referable(items: Iterable[Item]) -> set[tuple[Key, str]]:
-    return {(item.key, ascii((item.entry_point, item.body))) for item in items if flux.is_referable(item)}
 
 
 def _may_define(data: bytes, keys: set[Key]) -> bool:
