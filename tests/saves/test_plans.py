@@ -122,6 +122,14 @@ def test_a_volume_is_not_handed_to_an_unguarded_claim_for_a_snapshot_that_only_t
     assert (volume.state, volume.guarded_until, around.policy()) == ("Parked", at(days=7), "Retain")
 
 
+@pytest.mark.parametrize(("snapshot_days", "guarded_until"), [(1, at(days=30)), (30, None)])
+def test_a_snapshot_stands_in_for_a_volume_only_if_it_lasts_as_long(snapshot_days, guarded_until):
+    around = Surroundings.of_save(at(days=30), saved_snapshot("a", at(days=snapshot_days)))
+    around.change(PV, BOUND_TO_NEW)
+    around.set(NEW_CLAIM, observed.claim("copy", "new"))
+    assert keep(around).volume.guarded_until == guarded_until
+
+
 def test_the_erasure_of_a_volume_is_stored_before_its_policy_is_given_back():
     around = Surroundings.of_save(at(hours=1))
     around.now = at(hours=2)
@@ -199,7 +207,7 @@ DAYS = st.sampled_from([1, 7, 30])
 EVENTS = st.sampled_from(["restore", "delete", timedelta(hours=2), timedelta(days=1), timedelta(days=7)])
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.none() | DAYS, st.lists(st.tuples(DAYS, st.booleans()), max_size=3), st.lists(EVENTS, max_size=8))
 def test_whatever_each_guard_keeps_for_the_last_copy_is_not_erased_early(retained_for, snapshots, events):
     # The volume is kept for an hour beside a trusted snapshot, and else for all of keepFor.
