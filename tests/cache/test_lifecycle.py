@@ -29,6 +29,7 @@ LEGAL = {
         "lose": "Moving Parked > Gone",
         "give back": "Moving Parked Releasing > Returned",
         "start to reclaim": "Moving Parked > Releasing",
+        "keep": "Releasing > Parked",
         "reclaim": "Releasing > Reclaiming",
         "forget": "Reclaiming > Gone",
     },

@@ -151,6 +151,16 @@ def test_only_a_directory_that_may_be_used_again_makes_an_erasure_wait_for_the_w
     assert isinstance(around.steps[0], CatchUp) == catches_up
 
 
+@pytest.mark.parametrize(("write_went_through", "state"), [(False, "Parked"), (True, "Releasing")])
+def test_an_erasure_is_called_off_only_if_it_is_known_not_to_have_begun(write_went_through, state):
+    around = Surroundings.of_save(at(hours=1), saved_snapshot("a", at(days=7)))
+    around.record.status.volume.state, around.now = "Releasing", at(hours=2)
+    around.trust("a", False)
+    if write_went_through:
+        around.truth[PV] = observed.volume()
+    assert (keep(around).volume.state, around.policy()) == (state, "Retain")
+
+
 def test_a_snapshot_that_has_become_the_last_copy_lasts_as_long_as_the_volume_was_promised():
     """Format 2 could give the volume to an unguarded claim while only a shorter snapshot was left."""
     around = Surroundings.of_save(at(days=30), saved_snapshot("a", at(days=1)))

@@ -212,6 +212,12 @@ START_RECLAIM = Transition[VolumeState](
     "Releasing",
     "Its time is up or it is purged, and nothing speaks against erasing it.",
 )
+KEEP = Transition[VolumeState](
+    "keep",
+    ("Releasing",),
+    "Parked",
+    "Something speaks against erasing it after all, and nothing was erased yet.",
+)
 RECLAIM = Transition[VolumeState]("reclaim", ("Releasing",), "Reclaiming", "It has its own policy back.")
 FORGET = Transition[VolumeState](
     "forget", ("Reclaiming",), "Gone", "It is erased, or its own policy is Retain."
@@ -221,7 +227,7 @@ VOLUME = LifeCycle[VolumeState](
     "A saved volume",
     "status.volume.state",
     "Moving",
-    (RETAIN_VOLUME, MISS, GIVE_BACK, START_RECLAIM, RECLAIM, FORGET),
+    (RETAIN_VOLUME, MISS, GIVE_BACK, START_RECLAIM, KEEP, RECLAIM, FORGET),
 )
 
 

@@ -10,14 +10,14 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TypeVar
 
-from deletionguard.api import names
-from deletionguard.api.resources import VOLUME, Obj
+from deletionguard.api.resources import Obj
 from deletionguard.cache.messages import one_line
-from deletionguard.cache.objects import ApiObject
+from deletionguard.cache.objects import ApiObject, PersistentVolume
 from deletionguard.cache.outcomes import Outcome, Verdict
 from deletionguard.cache.record_update import RecordUpdate
 from deletionguard.cache.times import after
 from deletionguard.kube.client import ApiError
+from deletionguard.saves import binding
 from deletionguard.saves.caches import LeaderCaches
 from deletionguard.saves.observe import Observation, Plan
 from deletionguard.saves.steps import (
@@ -145,9 +145,8 @@ class Applier:
         if answer:
             self._caches.put(address.resource, answer)
 
-    async def _catch_up(self, volume: ApiObject) -> None:
-        stamp = {"metadata": {"annotations": {names.TOUCHED: self.update.now.isoformat()}}}
-        write = Patch(VOLUME, volume, stamp)
+    async def _catch_up(self, volume: PersistentVolume) -> None:
+        write = binding.stamp(volume, self.update.now)
         if not await self._write(write):
             return
         version = ApiObject(self._live[write.address] or {}).version

@@ -3,10 +3,10 @@
 from datetime import datetime, timedelta
 
 from deletionguard.api import names
-from deletionguard.api.resources import CLAIM
-from deletionguard.cache.objects import PersistentVolumeClaim
+from deletionguard.api.resources import CLAIM, VOLUME
+from deletionguard.cache.objects import PersistentVolume, PersistentVolumeClaim
 from deletionguard.saves.observe import Observation
-from deletionguard.saves.steps import Patch
+from deletionguard.saves.steps import Patch, Revise
 
 
 def hurry(seen: Observation, claim: PersistentVolumeClaim) -> Patch | None:
@@ -37,3 +37,8 @@ def touch(claim: PersistentVolumeClaim, value: str | None) -> Patch | None:
 def untouch(claim: PersistentVolumeClaim) -> Patch | None:
     """Removes the touch: nothing but finalizers may stay on a user's object."""
     return touch(claim, None)
+
+
+def stamp(volume: PersistentVolume, now: datetime, then: Revise | None = None) -> Patch:
+    """Gives a retained volume a new version, and changes nothing else."""
+    return Patch(VOLUME, volume, {"metadata": {"annotations": {names.TOUCHED: now.isoformat()}}}, then=then)

@@ -14,7 +14,7 @@ from deletionguard.cache import lifecycle
 from deletionguard.cache.objects import RECLAIM_POLICY, ApiObject, PersistentVolume
 from deletionguard.cache.outcomes import Outcome
 from deletionguard.cache.times import after
-from deletionguard.saves import custody, evidence, manifests, metadata, snapshots, volumes
+from deletionguard.saves import binding, custody, evidence, manifests, metadata, snapshots, volumes
 from deletionguard.saves.custody import BindingState
 from deletionguard.saves.erasure import Objection, objection_to_erasing
 from deletionguard.saves.expiry import is_due
@@ -98,18 +98,31 @@ def _keep_longer(seen: Observation, objection: Objection) -> Step | Outcome | No
             return seen.confirm(seen.volume_address) or ending
         return volumes.unmark(seen, "Retain", ending)
     # The repair comes first. A restore that is told that the volume is kept no longer waits for its erasure.
-    if step := _await_vault_claim(seen) or volumes.repair(seen):
+    if step := _call_off_erasure(seen) or _await_vault_claim(seen) or volumes.repair(seen):
         return step
     if saved.kept_because != objection.why:
         return Revise(saved.model_copy(update={"kept_because": objection.why}), note=note)
     return None
 
 
+def _call_off_erasure(seen: Observation) -> Step | None:
+    """Makes a `Releasing` volume restorable again if it still has the marks from before.
+
+    The write that erases it removes those, so that has not happened. If it comes late, the stamp fails it.
+    """
+    marks = (
+        metadata.read(seen.volume.raw) if seen.saved.state == "Releasing" and volumes.is_safe(seen) else None
+    )
+    if marks and marks.volume and marks.volume.available:
+        return binding.stamp(seen.volume, seen.now, then=Revise(volume_after(seen.saved, lifecycle.KEEP)))
+    return None
+
+
 def _reclaim(seen: Observation) -> Step | Outcome | None:
     """Gives the volume its own policy back, under which a provisioner erases it.
 
-    `Releasing` is stored first. After that it is never offered to a restore again: the write may have gone
-    through before a crash, and the disk may be gone.
+    `Releasing` is stored first. No restore uses such a volume: the write may have gone through before a
+    crash, and the disk may be gone.
     """
     saved, volume = seen.saved, seen.volume
     old_claim = custody.old_claim_ref(seen.record, saved)
