@@ -8,7 +8,7 @@ import statistics
 from collections import defaultdict
 
 from benchmarks.figures import row
-from benchmarks.rig import await_true, create_all, each, peak_mib, timed
+from benchmarks.rig import await_true, create_all, each, peak_mib
 from deletionguard.api import names
 from deletionguard.api.resources import CLAIM, SNAPSHOT, SNAPSHOT_CONTENT, VOLUME
 from deletionguard.kube.informer import Cache, key_of
@@ -125,7 +125,10 @@ def one_at_a_time(rig, count=11):
 
 def at_once(rig, count):
     before, (operator, script) = _retained(rig), prepare(rig, count)
-    seconds = rig.in_turn(lambda: timed(lambda: operator(count)), lambda: timed(lambda: script(count)))
+    seconds = rig.in_turn(
+        lambda: rig.timed(rig.product, "DeletionGuard", lambda: operator(count)),
+        lambda: rig.timed(rig.bare, "the script", lambda: script(count)),
+    )
     row(f"{count} claims pruned at once; floor: the script", *seconds)
     row(f"Operator's peak memory after {count}", peak_mib(rig.pid), unit="MiB")
     assert _retained(rig) == before + count

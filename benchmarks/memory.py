@@ -16,7 +16,6 @@ from benchmarks.objects import is_quiet
 from benchmarks.rig import await_true, create_all, each, operator, peak_mib
 from deletionguard.api import names
 from deletionguard.api.resources import CLAIM, RECORD, SNAPSHOT, SNAPSHOT_CONTENT, VOLUME
-from deletionguard.plugin.actions import whoami
 from tests.faults.rig import leader
 from tests.support import build
 
@@ -138,7 +137,7 @@ def _await_settled(running, saves):
 
 def _restore_at_takeover(kube, old, new, ns):
     """Returns the seconds from the change of leader until a restore has created its claim."""
-    author = kube.run(whoami(kube.client)).dump()
+    author = kube.run(kube.client.whoami()).dump()
     os.kill(old.pid, signal.SIGTERM)
     await_true(lambda: (leader(kube) or "").endswith(f"-{new.pid}"), 0.01)
     took_over = time.perf_counter()

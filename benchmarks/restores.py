@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from benchmarks.claims import Watched, bound_claims, touch_until_bound
 from benchmarks.figures import row
-from benchmarks.rig import await_true, each, timed
+from benchmarks.rig import await_true, each
 from deletionguard.api import names
 from deletionguard.api.resources import CLAIM, RECORD, VOLUME
 from tests.support import build
@@ -29,7 +29,8 @@ async def _rebind(client, watched, claim):
     await client.patch(VOLUME, None, volume, {"spec": {"persistentVolumeReclaimPolicy": "Delete"}})
 
 
-def _by_script(kube, namespaces, each_has):
+def _by_script(rig, namespaces, each_has):
+    kube = rig.bare.kube
     claims = [claim for _ in range(namespaces) for claim in bound_claims(kube, each_has)[1]]
     retain = {"spec": {"persistentVolumeReclaimPolicy": "Retain"}}
     each(kube, claims, lambda client, claim: client.patch(VOLUME, None, claim["spec"]["volumeName"], retain))
@@ -37,12 +38,17 @@ def _by_script(kube, namespaces, each_has):
     watched = Watched(kube.client, CLAIM)
     kube.run(watched.start())
     try:
-        return timed(lambda: each(kube, claims, lambda client, claim: _rebind(client, watched, claim)))
+        return rig.timed(
+            rig.bare,
+            "the script",
+            lambda: each(kube, claims, lambda client, claim: _rebind(client, watched, claim)),
+        )
     finally:
         kube.run(watched.stop())
 
 
-def _by_command(kube, namespaces, each_has):
+def _by_command(rig, namespaces, each_has):
+    kube = rig.product.kube
     since = datetime.now(UTC).isoformat()
     claims = [claim for _ in range(namespaces) for claim in bound_claims(kube, each_has)[1]]
     kube.protect(None, build.selecting(), count=len(claims), gates=[RETAIN])
@@ -50,7 +56,9 @@ def _by_command(kube, namespaces, each_has):
     await_true(
         lambda: len(kube.list(RECORD)) == 2 * len(claims), 0.5
     )  # With their copies: the operator is idle.
-    seconds = timed(lambda: kube.cli("restore", "-A", "--since", since, "--yes"))
+    seconds = rig.timed(
+        rig.product, "DeletionGuard", lambda: kube.cli("restore", "-A", "--since", since, "--yes")
+    )
     volumes = kube.list(VOLUME)
     assert len(volumes) == len(claims)
     assert not any(names.RECORD_LABEL in volume["metadata"].get("labels", {}) for volume in volumes)
@@ -59,8 +67,8 @@ def _by_command(kube, namespaces, each_has):
 
 def incident(rig, namespaces=30, each_has=10):
     ours, floor = rig.in_turn(
-        lambda: _by_command(rig.product.kube, namespaces, each_has),
-        lambda: _by_script(rig.bare.kube, namespaces, each_has),
+        lambda: _by_command(rig, namespaces, each_has),
+        lambda: _by_script(rig, namespaces, each_has),
     )
     row(
         f"restore -A: {namespaces * each_has} claims in {namespaces} namespaces; floor: a script", ours, floor

@@ -19,6 +19,7 @@ from tests.support import Cluster
 from tests.support.cluster import started
 
 PATIENCE = 900
+_PROGRAMS = ("kube-apiserver", "etcd", "kube-controller-manager", "supervisor")  # That runs the stand-ins.
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -50,6 +51,18 @@ class Rig:
     product: Cluster
     pid: int
     floor_first: bool
+
+    def timed(self, cluster, name, work):
+        """Times the work, and says on stderr which programs have used the CPU meanwhile."""
+        pids = {each: int(cluster.pid_file(each).read_text()) for each in _PROGRAMS}
+        pids |= {"load": os.getpid()} | ({"operator": self.pid} if cluster is self.product else {})
+        before = {program: cpu_seconds(pid) for program, pid in pids.items()}
+        seconds = timed(work)
+        used = ", ".join(
+            f"{program} {cpu_seconds(pid) - before[program]:.1f}" for program, pid in pids.items()
+        )
+        print(f"Seconds of CPU in the {seconds:.1f} s of {name}: {used}", file=sys.stderr, flush=True)
+        return seconds
 
     def in_turn(self, ours, floor):
         """Runs both, and returns their results in this order. Which goes first changes with each run."""
