@@ -363,4 +363,4 @@ def _has_synced(application, wanted, head):
     is_current = compared["destination"] == wanted["spec"]["destination"]
     is_current &= compared["source"].get("helm") == wanted["spec"]["source"].get("helm")
     is_done = operation["syncResult"]["revision"] == head and operation["phase"] == "Succeeded"
-    return is_current and is_done and "operation" not in application
+    return is_current and is_done and not application.get("operation")
