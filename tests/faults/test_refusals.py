@@ -33,6 +33,8 @@ def kind_of_write(call):
             return None  # A touch, without which the claim binds as well.
         ref, removed = spec.get("claimRef", {}), None in meta.get("annotations", {}).values()
         policy = spec.get("persistentVolumeReclaimPolicy") or spec.get("deletionPolicy")
+        if call.plural == SNAPSHOT_CONTENT.plural and removed and policy == "Retain":
+            return None  # It marks an offered content for deletion, which upstream does as well.
         return (
             call.plural,
             in_vault,
@@ -65,7 +67,7 @@ class RefusingInTurn(Meddler):
         # A later write of the record would make good an earlier one.
         if kind and self.current and (kind == self.current or kind[0] == self.current[0] == "record"):
             return Reply.error(403, self.reason)
-        must_await_its_turn = kind and kind not in self.refused and kind[0] in (SECRET.plural, JOB.plural)
+        must_await_its_turn = kind and kind not in self.refused and kind[0] != "record"
         return Reply.error(500) if must_await_its_turn else await forward(call)
 
 
@@ -101,10 +103,7 @@ class Flow:
         """Returns the kinds of object whose writes were refused."""
         self.operator.proxy.meddler = meddler = RefusingInTurn()
         while wait_for(lambda: meddler.current or is_done()) and meddler.current:
-            # Upstream marks a content for deletion too, so a flow can end without that one write.
-            is_spare = meddler.current[0] == SNAPSHOT_CONTENT.plural and "Retain" in meddler.current
-            told = f"the refusal of {meddler.current} to be told"
-            wait_for(lambda spare=is_spare: self.is_told(meddler.reason) or (spare and is_done()), told)
+            wait_for(lambda: self.is_told(meddler.reason), f"the refusal of {meddler.current} to be told")
             assert not keeps_data or self.is_safe(), meddler.current
             meddler.current = None
         self.operator.proxy.meddler = Meddler()
@@ -149,6 +148,9 @@ def test_a_save_with_a_snapshot_and_its_purge(flow):
 def test_a_restore(flow, gate, kinds):
     restore = flow(gate)
     flows.delete(restore.kube, restore.claim, gate)
+    if gate is RETAIN:  # Wait for the save's last write, which a restore would supersede.
+        expiry = restore.status()["volume"]["expiresAt"]
+        restore.kube.until(*restore.disk.volume, lambda it: expiry in json.dumps(it["metadata"]))
     assert restore.refuse_each_write(lambda: restore.has_succeeded("Restore")) == {
         "record",
         CLAIM.plural,

@@ -106,8 +106,8 @@ def test_background_work_runs_soon_after_urgent_work_ends():
 
 def test_urgent_runs_of_a_key_do_not_stand_in_for_its_background_run():
     rig = Rig()
-    rig.run(*stream(until=12), (1, "b", BACKGROUND), (2, "b"), (9, "b"))
-    assert (rig.starts["b"], rig.priorities["b"]) == ([2, 9, 11], [URGENT, URGENT, BACKGROUND])
+    rig.run(*stream(until=12), (1.5, "b", BACKGROUND), (2, "b"), (9, "b"))
+    assert (rig.starts["b"], rig.priorities["b"]) == ([2, 9, 11.5], [URGENT, URGENT, BACKGROUND])
 
 
 def test_a_failing_key_backs_off_to_half_a_minute_and_holds_up_no_other():
