@@ -105,7 +105,15 @@ def test_no_two_policies_share_a_name():
 
 
 @pytest.mark.parametrize(
-    "plan", ["saves/save.py", "saves/retention.py", "saves/manifests.py", "restores/restore.py"]
+    "plan",
+    [
+        "saves/save.py",
+        "saves/retention.py",
+        "saves/manifests.py",
+        "restores/restore.py",
+        "restores/offer.py",
+        "restores/rebuilt_claim.py",
+    ],
 )
 def test_no_plan_awaits_anything(plan):
     assert not any(isinstance(node, ast.Await | ast.AsyncFunctionDef) for node in nodes_by_file()[Path(plan)])

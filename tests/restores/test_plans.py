@@ -9,6 +9,7 @@ from deletionguard.api.resources import CLAIM, NAMESPACE, SNAPSHOT, STORAGE_CLAS
 from deletionguard.cache.objects import ClaimRef, PersistentVolume
 from deletionguard.guards import only_copy
 from deletionguard.restores import restore as plans
+from deletionguard.restores.outcomes import AWAITING_POD
 from deletionguard.saves.steps import Address, Create
 from tests.support import observed
 from tests.support.observed import PV, Surroundings, saved_snapshot
@@ -119,7 +120,7 @@ def test_an_undo_takes_back_a_reservation_but_no_volume_that_has_been_bound(is_b
     ("storage_class", "reason"),
     [
         ({"provisioner": "disks"}, "Running"),
-        ({"provisioner": "disks", "volumeBindingMode": "WaitForFirstConsumer"}, plans.AWAITING_POD),
+        ({"provisioner": "disks", "volumeBindingMode": "WaitForFirstConsumer"}, AWAITING_POD),
         ({"provisioner": "another-driver"}, "Impossible"),
     ],
 )

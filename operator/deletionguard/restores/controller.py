@@ -12,6 +12,7 @@ from deletionguard.cache.record_update import RecordUpdate
 from deletionguard.cache.times import after, earliest
 from deletionguard.restores import restore as plans
 from deletionguard.restores.coming_back import RECREATE
+from deletionguard.restores.outcomes import AWAITING_POD, Restored
 from deletionguard.restores.parts import RestoreParts
 from deletionguard.saves import catalog
 from deletionguard.saves.apply import Applier, Refusal, or_refusal
@@ -26,7 +27,7 @@ async def reconcile(applier: Applier, parts: RestoreParts) -> datetime | None:
 async def _reconcile_one(applier: Applier, restore: Restore, parts: RestoreParts) -> datetime | None:
     update = applier.update
     outcome = await _advance(applier, restore, parts)
-    if isinstance(outcome, plans.Restored):
+    if isinstance(outcome, Restored):
         advice = parts.advice_afterwards(update.record, restore)
         message = ". ".join(filter(None, (outcome.verdict.message, restore.secrets, advice)))
         lifecycle.finish_restore(
@@ -42,7 +43,7 @@ async def _reconcile_one(applier: Applier, restore: Restore, parts: RestoreParts
         restore.message = f"it is being taken back: {why}; {outcome.verdict.message}"
         return outcome.recheck_at
     restore.message = _describe_wait(outcome) or restore.message
-    if outcome.verdict.reason == plans.AWAITING_POD:
+    if outcome.verdict.reason == AWAITING_POD:
         lifecycle.await_pod(restore)
     return earliest(outcome.recheck_at, after(update.now, 2 if restore.state == "Running" else 60))
 

@@ -9,61 +9,42 @@ until the driver has filled it, and remove the offer.
 A restore creates claims, and never deletes one. If it is blocked, `undo` takes back what it has done.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 
-from deletionguard.api import names
-from deletionguard.api.record import Restore, SavedClaim, SavedSnapshot
-from deletionguard.api.resources import CLAIM, NAMESPACE, POD, SNAPSHOT, SNAPSHOT_CONTENT, STORAGE_CLASS, Obj
+from deletionguard.api.record import Restore, SavedSnapshot
+from deletionguard.api.resources import CLAIM, NAMESPACE, STORAGE_CLASS
 from deletionguard.cache.messages import some
 from deletionguard.cache.objects import ApiObject, ClaimRef, PersistentVolumeClaim
-from deletionguard.cache.outcomes import Outcome, Verdict, failed, waiting
+from deletionguard.cache.outcomes import Outcome, waiting
 from deletionguard.guards import only_copy
 from deletionguard.restores.coming_back import RECREATE
-from deletionguard.saves import binding, claims, custody, manifests, reused_directories, snapshots, volumes
+from deletionguard.restores.offer import offer
+from deletionguard.restores.outcomes import AWAITING_POD, impossible, not_yet, restored
+from deletionguard.restores.rebuilt_claim import LabelsForCopy, create_claim
+from deletionguard.saves import binding, claims, custody, reused_directories, snapshots, volumes
 from deletionguard.saves.custody import BindingState
 from deletionguard.saves.observe import Observation
-from deletionguard.saves.steps import DONE, Address, Create, Patch, Step
+from deletionguard.saves.steps import DONE, Address, Step
 
-AWAITING_POD = "AwaitingPod"  # The reason of a wait that may last for ever.
-LabelsForCopy = Callable[[dict[str, str]], dict[str, str]]
 _ARRIVAL = timedelta(seconds=30)  # The CREATE that the webhook saw may still be refused after it.
 _TIME_TO_FINISH = timedelta(minutes=10)  # For a restore that began just before its save expired.
-
-
-@dataclass(frozen=True, kw_only=True)
-class Restored(Outcome):
-    made: str  # The UID of the claim or the VolumeSnapshot.
-
-
-def _restored(made: str, message: str) -> Restored:
-    return Restored(Verdict("Passed", "Restored", message), made=made)
-
-
-def not_yet(message: str, recheck_at: datetime | None = None) -> Outcome:
-    return waiting("Running", message, recheck_at)
-
-
-def _impossible(why: str) -> Outcome:
-    return failed("Impossible", why)
 
 
 def check(seen: Observation, restore: Restore) -> Step | Outcome:
     """Finds out whether the restore may go on."""
     status = seen.record.status
     if status.purged:
-        return _impossible("it was purged")
+        return impossible("it was purged")
     if restore.cancelled:
-        return _impossible(f"{restore.cancelled.by.username} cancelled it")
+        return impossible(f"{restore.cancelled.by.username} cancelled it")
     if status.expires_at and status.released_at and not status.imported:
         time_to_finish = min(_TIME_TO_FINISH, status.expires_at - status.released_at)
         if seen.now >= max(status.expires_at, restore.at + time_to_finish):
-            return _impossible("the save expired before the restore could end")
+            return impossible("the save expired before the restore could end")
     address = Address(NAMESPACE, "", restore.namespace)
     namespace = seen.get(address)
     if namespace.uid != restore.namespace_uid or namespace.is_terminating:
-        return seen.confirm(address) or _impossible(f"namespace {restore.namespace} has gone")
+        return seen.confirm(address) or impossible(f"namespace {restore.namespace} has gone")
     return DONE
 
 
@@ -103,7 +84,7 @@ def _from_volume(
     if saved and saved.state == "Returned":
         return _conclude(seen, restore)  # Whatever has become of the claim since.
     if not saved or not saved.available:
-        return _impossible("the claim has no volume to give back")
+        return impossible("the claim has no volume to give back")
     if step := volumes.check(seen):
         return step
     if seen.binding is BindingState.HANDED_OVER:
@@ -137,7 +118,7 @@ def _take_back_if_left(
         return None
     if restore.id == RECREATE:  # Another claim of the name may be on its way.
         return volumes.repair(seen)
-    return _impossible(f"claim {restore.name} was deleted before its restore had ended")
+    return impossible(f"claim {restore.name} was deleted before its restore had ended")
 
 
 def _await_name(seen: Observation, restore: Restore, claim: PersistentVolumeClaim) -> Outcome | None:
@@ -175,13 +156,13 @@ def _bind(
     if not seen.volume.is_available:  # Before that, the claim would get a FailedBinding warning.
         return not_yet(message)
     spec = claims.from_volume(saved.claim.spec, saved.name, saved.size_bytes)
-    return _create_claim(seen, restore, saved.claim, spec, labels_for_copy)
+    return create_claim(seen, restore, saved.claim, spec, labels_for_copy)
 
 
 def _hand_over(seen: Observation, restore: Restore) -> Step | Outcome:
     saved, claim = seen.saved, seen.holder
     if (claim.namespace, claim.name) != (restore.namespace, restore.name):
-        taken = _impossible(f"someone has given volume {saved.name} to another claim")
+        taken = impossible(f"someone has given volume {saved.name} to another claim")
         return seen.confirm(seen.volume_address, seen.holder_address) or taken
     step = volumes.hand_over(seen)
     if isinstance(step, Outcome):
@@ -203,13 +184,13 @@ def _conclude(seen: Observation, restore: Restore) -> Outcome:
         earlier.made and earlier.made == saved.returned_to for earlier in seen.record.status.restores
     )
     if went_to_an_earlier_restore and not saved.available:
-        return _impossible(f"volume {saved.name} was restored, and has just been saved again; restore again")
+        return impossible(f"volume {saved.name} was restored, and has just been saved again; restore again")
     message = f"Claim {restore.namespace}/{restore.name} is back on its own volume, {saved.name}"
     if saved.may_be_erased:
         message += (
             f". Check its data: the disk may have been erased or changed, because {saved.may_be_erased}"
         )
-    return _restored(saved.returned_to or "", message)
+    return restored(saved.returned_to or "", message)
 
 
 # From a snapshot.
@@ -221,15 +202,15 @@ def _from_snapshot(
     saved = next(snapshot for snapshot in seen.record.status.snapshots if snapshot.name == restore.snapshot)
     source = seen.get(snapshots.source_addresses(seen.record, restore)[0])
     if restore.as_snapshot:
-        ready = _restored(source.uid, f"VolumeSnapshot {restore.namespace}/{restore.name} is ready")
-        return _offer(seen, restore, saved) or ready
+        ready = restored(source.uid, f"VolumeSnapshot {restore.namespace}/{restore.name} is ready")
+        return offer(seen, restore, saved) or ready
     if filled := _filled_claim(seen, restore, claim):
         message = f"Claim {restore.namespace}/{restore.name} is back, from snapshot {saved.name}"
         return (
             (binding.untouch(claim) if claim.uid == filled else None)
             or seen.confirm(_claim_address(restore))
             or snapshots.remove_source(seen, restore)
-            or _restored(filled, message)
+            or restored(filled, message)
         )
     return _await_name_for_snapshot(seen, restore, claim) or _fill(
         seen, restore, saved, claim, labels_for_copy
@@ -253,7 +234,7 @@ def _await_name_for_snapshot(
     seen: Observation, restore: Restore, claim: PersistentVolumeClaim
 ) -> Outcome | None:
     if not claim and restore.state == "AwaitingPod":
-        return _impossible(f"claim {restore.name} was deleted before a pod used it")
+        return impossible(f"claim {restore.name} was deleted before a pod used it")
     if not claim:
         return _await_new_claim(seen, restore)
     if claim.is_terminating:
@@ -273,19 +254,19 @@ def _fill(
     if not isinstance(storage_class, ApiObject):
         return storage_class
     if claim and claims.requested_bytes(claim.spec) < saved.size_bytes:
-        return _impossible(f"claim {claim.name} asks for less than the snapshot's {saved.size_bytes} bytes")
+        return impossible(f"claim {claim.name} asks for less than the snapshot's {saved.size_bytes} bytes")
     if going := reused_directories.erasures_in_the_way(seen.state, seen.record, restore):
         return not_yet(
             f"waiting until the driver has erased volume {some(going)}, because the new claim may get "
             "the same directory. If that does not end, set that volume's reclaim policy to Retain"
         )
-    if step := _offer(seen, restore, saved):
+    if step := offer(seen, restore, saved):
         return step
     source = seen.get(snapshots.source_addresses(seen.record, restore)[0])
     if not claim:
         spec = claims.from_snapshot(saved.claim.spec, source.name, saved.size_bytes)
         spec["storageClassName"] = storage_class.name
-        return _create_claim(seen, restore, saved.claim, spec, labels_for_copy)
+        return create_claim(seen, restore, saved.claim, spec, labels_for_copy)
     if restore.id == RECREATE and (touch := binding.touch(claim, source.uid)):
         return touch  # The claim came before its source, and the provisioner has backed off.
     if storage_class.raw.get("volumeBindingMode") == "WaitForFirstConsumer":
@@ -311,48 +292,10 @@ def _storage_class(
     if not claim and (other := claims.obvious_class(classes, saved.driver)):
         return other
     lack = f"there is no StorageClass {asked} for it" if asked else "the claim has no StorageClass"
-    return _impossible(
+    return impossible(
         f"only driver {saved.driver} can restore the snapshot, and {lack}. "
         "Create one for that driver, or restore with --as-snapshot and make the claim yourself"
     )
-
-
-def _offer(seen: Observation, restore: Restore, saved: SavedSnapshot) -> Step | Outcome | None:
-    """Makes a ready VolumeSnapshot in the new claim's namespace, since a claim can use no other."""
-    snapshot_at, content_at = snapshots.source_addresses(seen.record, restore)
-    snapshot, content, name = seen.get(snapshot_at), seen.get(content_at), snapshot_at.name
-    labels, source = {names.RECORD_LABEL: seen.record.name}, {"volumeSnapshotContentName": content_at.name}
-    if not content:
-        made = snapshots.content_for(seen, saved, content_at.name, restore.namespace, name)
-        made["metadata"]["labels"] |= labels
-        return Create(SNAPSHOT_CONTENT, ApiObject(made))
-    if not snapshot:
-        meta = {"namespace": restore.namespace, "name": name, "labels": labels}
-        return Create(SNAPSHOT, ApiObject({"metadata": meta, "spec": {"source": source}}))
-    if snapshot.spec["source"] != source:
-        return _impossible(f"another VolumeSnapshot is named {name}; choose another name with --as")
-    if step := _replace_deleted_content(seen, content, snapshot):
-        return step
-    if snapshots.is_ready(snapshot):
-        return None
-    error = snapshots.error_of(snapshot)
-    return not_yet(f"waiting for the driver to find snapshot {saved.name}" + (f": {error}" if error else ""))
-
-
-def _replace_deleted_content(
-    seen: Observation, content: ApiObject, snapshot: ApiObject
-) -> Step | Outcome | None:
-    """A deleted content waits for its snapshot to go, and a claim may name that snapshot already.
-
-    So the content is removed by itself. The next one is given the snapshot's UID, since no new binding comes.
-    """
-    if content.is_terminating:
-        message = f"the content of VolumeSnapshot {snapshot.name} was deleted, and is made again"
-        return snapshots.remove_content(seen.record, content, "Retain") or not_yet(message)
-    was_bound = snapshot.status.get(snapshots.BOUND_TO) and not snapshot.is_terminating
-    if was_bound and not content.spec["volumeSnapshotRef"].get("uid"):
-        return Patch(SNAPSHOT_CONTENT, content, {"spec": {"volumeSnapshotRef": {"uid": snapshot.uid}}})
-    return None
 
 
 # The new claim.
@@ -368,7 +311,7 @@ def _name_is_held(claim: PersistentVolumeClaim) -> Outcome:
 
 
 def _name_is_taken(restore: Restore) -> Outcome:
-    return _impossible(f"another claim is named {restore.name}; restore under another name with --as")
+    return impossible(f"another claim is named {restore.name}; restore under another name with --as")
 
 
 def _await_new_claim(seen: Observation, restore: Restore) -> Outcome | None:
@@ -376,36 +319,5 @@ def _await_new_claim(seen: Observation, restore: Restore) -> Outcome | None:
     if restore.id != RECREATE or restore.asked_for:
         return None
     if seen.now - restore.at > _ARRIVAL:
-        return _impossible(f"the new claim {restore.name} was not created")
+        return impossible(f"the new claim {restore.name} was not created")
     return not_yet(f"waiting for the new claim {restore.name}")
-
-
-def _create_claim(
-    seen: Observation, restore: Restore, saved: SavedClaim, spec: Obj, labels_for_copy: LabelsForCopy
-) -> Step:
-    target = seen.record.spec.target
-    if saved.abridged and saved.uid == target.uid:  # Only its manifest has its large labels and annotations.
-        if read := seen.confirm(*manifests.addresses(seen)):
-            return read
-        saved = claims.unabridged(saved, manifests.read(seen))
-    as_itself = (restore.namespace, restore.name) == (target.namespace, saved.name)
-    if "volumeName" in spec and not as_itself:  # Elsewhere its old source means nothing, or something else.
-        spec = {key: value for key, value in spec.items() if key not in ("dataSource", "dataSourceRef")}
-    meta = {
-        "namespace": restore.namespace,
-        "name": restore.name,
-        "labels": saved.labels if restore.name == saved.name else labels_for_copy(saved.labels),
-        "annotations": {key: value for key, value in saved.annotations.items() if key != names.SET_ASIDE},
-        "ownerReferences": _living_owners(seen, saved) if as_itself else [],
-    }
-    return Create(CLAIM, ApiObject({"metadata": meta, "spec": spec}))
-
-
-def _living_owners(seen: Observation, saved: SavedClaim) -> list[Obj]:
-    """Leaves out `blockOwnerDeletion`: on OpenShift, setting that takes a right on the owner's finalizers."""
-    living = []
-    for reference in saved.owners:
-        owner = seen.state.graph.by_uid.get(reference["uid"])
-        if owner and not owner.deleted_at and not owner.is_a(POD):
-            living.append({key: value for key, value in reference.items() if key != "blockOwnerDeletion"})
-    return living

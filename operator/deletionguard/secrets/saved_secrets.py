@@ -16,7 +16,7 @@ from deletionguard.cache.watched import WatchedObject
 from deletionguard.guards.coverage import Hold
 from deletionguard.kube.client import ApiError
 from deletionguard.restores.coming_back import RECREATE
-from deletionguard.restores.restore import not_yet
+from deletionguard.restores.outcomes import not_yet
 from deletionguard.saves.catalog import Save, inherits
 from deletionguard.secrets import copies, needs
 from deletionguard.secrets.index import KeptSecret, SecretIndex
