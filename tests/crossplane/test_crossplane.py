@@ -7,7 +7,7 @@ import pytest
 
 from deletionguard.api import crossplane as xp
 from deletionguard.api import names
-from deletionguard.api.resources import CRD, GUARD, NAMESPACE, SECRET
+from deletionguard.api.resources import CRD, GUARD, NAMESPACE, RECORD, SECRET
 from tests.crossplane import objects, real
 from tests.crossplane.objects import CLAIM, LEGACY, NAMESPACED, NESTING
 from tests.crossplane.orders import RETAIN
@@ -100,7 +100,11 @@ def test_a_dropped_entry_a_twin_a_lost_secret_and_a_new_name(crossplane, kube, n
 
     kube.delete(order.secret())
     warning(kube, guard, "was put back")
+    assert "was put back" in kube.cli("status", "-n", ns).stdout
     order.assert_is_back()
+
+    kube.patch(order.root, {"metadata": {"annotations": {names.RESTORE_FROM: "earlier"}}})
+    warning(kube, guard, "does not get the resources of earlier")
 
     role = kube.until(order.part("Role"), lambda it: "Ready" in json.dumps(it["status"]["conditions"]))
     renamed = kube.kubectl(
@@ -253,8 +257,14 @@ def test_expiry_drops_the_database_even_after_its_namespace(crossplane, kube, ns
     order = crossplane.order(NAMESPACED if crossplane.has_namespaced_kinds else CLAIM, ns)
     order.protect(RETAIN, keepFor="1s")
     database = order.part("Database")
-    kube.delete(NAMESPACE, None, ns)
-    assert "is erased" in external_state(kube, database, "Gone")["message"]
+    versions, uid = [], database["metadata"]["uid"]
+
+    def last_message():
+        return [each for each in versions if each["spec"]["target"]["uid"] == uid][-1]["status"]["message"]
+
+    with steps.watching(kube, RECORD, names.VAULT, versions.append):  # It goes as soon as it has said this.
+        kube.delete(NAMESPACE, None, ns)
+        wait_for(lambda: "is erased" in last_message())
     assert not crossplane.databases.exists(order.database)
 
 

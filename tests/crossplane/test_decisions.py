@@ -11,6 +11,7 @@ from deletionguard.api.record import SavedExternal
 from deletionguard.api.resources import CRD, NAMESPACE, Resource
 from deletionguard.cache.stored_spec import GuardKey
 from deletionguard.crossplane import decisions, origins
+from deletionguard.crossplane.due_families import DueFamilies
 from deletionguard.guards import composition, coverage
 from deletionguard.guards.guard_status import GuardFindings
 from deletionguard.guards.inventory import GuardInventory
@@ -183,3 +184,17 @@ ANYTHING = st.recursive(
 def test_any_custom_resource_can_be_watched(spec):
     obj = watched(CLAIMS, "odd", spec=spec)
     assert state_of(obj).graph.composers(obj) == []
+
+
+def test_a_rule_is_in_force_only_once_it_has_been_read_and_no_write_without_it_is_under_way():
+    rules, needed = DueFamilies(), [DATABASES, "prod/orders"]
+    rules.note_sending(needed)
+    assert not rules.are_in_force(needed, at(seconds=5))
+    rules.note_stored(at(seconds=5))
+    assert not rules.are_in_force(needed, at(seconds=5))
+    rules.note_sending([*needed, "prod/other"])
+    rules.note_stored(at(seconds=6))
+    assert rules.are_in_force(needed, at(seconds=6))
+
+    rules.note_sending([DATABASES])
+    assert not rules.are_in_force(needed, at(seconds=7))

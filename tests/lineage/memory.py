@@ -93,6 +93,9 @@ class Memory:
     def password(self):
         return manifests.password_in(self.store.find(SECRET, NS, SECRET_NAME))
 
+    def give_time_to_fill(self, claim, saves):
+        """Here all has settled after each step."""
+
     def await_copy(self, claim):
         """Does nothing, since the operator is never late."""
 

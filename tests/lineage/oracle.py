@@ -163,8 +163,9 @@ class Oracle:
         while save.went and self.now < save.until:
             if not save.is_purged and (not save.lent_to or self.now < save.snapshot_until):
                 return save
-            if not (save := save.lent_to):
-                return None
+            if not save.lent_to or (save.is_purged and not save.lent_to.went):
+                return None  # A purge of the last save of that data ends it, whoever has the volume.
+            save = save.lent_to
         return None if save.went else save
 
     def promised(self):

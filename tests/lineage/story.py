@@ -129,7 +129,10 @@ class Story:
 
     def _fill_waiting(self):
         for claim in [each for each in self.oracle.live.values() if each.data is None]:
-            _, outcome = self._outcome(claim.wish.name, self.oracle.allowed(claim.wish, is_waiting=True))
+            allowed = self.oracle.allowed(claim.wish, is_waiting=True)
+            if WAITS in allowed and (saves := allowed - {WAITS, EMPTY}):
+                self.world.give_time_to_fill(claim, saves)
+            _, outcome = self._outcome(claim.wish.name, allowed)
             if outcome is not WAITS:
                 self._filled(claim, outcome)
 

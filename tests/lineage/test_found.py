@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.lineage.memory import Memory
+from deletionguard.api.resources import CLAIM
+from tests.lineage.memory import NS, Memory
 from tests.lineage.story import Story
 
 SNAPSHOT, RETAIN = ("snapshot", None, False), ("retain", None, False)
@@ -27,6 +28,16 @@ STORIES = {
         ("purge", 0),
         ("revert", None),
     ],
+    "nor does an earlier save whose only copy had passed to that one": [
+        ("edit_guard", *RETAIN),
+        ("revert",),
+        ("prune",),
+        ("restore_by_uid", 0, "look"),
+        ("delete_unused_claim", "look"),
+        ("restore_by_uid", 0, "elsewhere/look"),
+        ("purge", 1),
+        ("revert", None),
+    ],
     "a name that was dismissed stays so after an export": [
         ("edit_guard", "snapshot", None, True),
         ("revert",),
@@ -38,6 +49,17 @@ STORIES = {
         ("rename", True),
         ("export_and_import",),
         ("revert", None),
+    ],
+    "a rename is reverted after an import and a restore of the save in between": [
+        ("edit_guard", "snapshot", None, True),
+        ("revert",),
+        ("rename", True),
+        ("prune",),
+        ("revert", None),
+        ("export_and_import",),
+        ("restore_by_uid", 1, None),
+        ("revert", None),
+        ("rename", False),
     ],
     "a claim that no workload has used keeps its password": [
         ("edit_guard", *RETAIN),
@@ -58,6 +80,15 @@ STORIES = {
         ("recreate_namespace", True),
         ("revert", None),
     ],
+    "an unused claim with an older password does not give it to the application": [
+        ("edit_guard", *SNAPSHOT),
+        ("revert",),
+        ("rename", True),
+        ("rotate_secret", False),
+        ("restore_by_uid", 0, None),
+        ("prune",),
+        ("revert", None),
+    ],
     "a guard that is enabled again does not undo a rotation": [
         ("edit_guard", *SNAPSHOT),
         ("revert",),
@@ -67,11 +98,20 @@ STORIES = {
         ("disable_guard",),
         ("edit_guard", *SNAPSHOT),
     ],
+    "a password that is rotated while a restored claim has no guard stays when the guard is back": [
+        ("edit_guard", *SNAPSHOT),
+        ("revert",),
+        ("prune",),
+        ("restore", "data"),
+        ("disable_guard",),
+        ("revert", None),
+        ("rotate_secret", True),
+        ("guard_again", *RETAIN),
+    ],
 }
 
 
-@pytest.mark.parametrize("name", STORIES)
-def test_story(name):
+def act_out(steps, story=None):
     choices = []
 
     def choose(options):
@@ -79,8 +119,42 @@ def test_story(name):
         choice = choices.pop(0)
         return choice if choice in options else options[choice]
 
-    story = Story(Memory(), choose)
-    for step, *choices[:] in STORIES[name]:
+    story = story or Story(Memory(), choose)
+    story.choose = choose
+    for step, *choices[:] in steps:
         story.take(step)
         assert not choices
-    story.restore_every_save()
+    return story
+
+
+@pytest.mark.parametrize("name", STORIES)
+def test_story(name):
+    act_out(STORIES[name]).restore_every_save()
+
+
+@pytest.mark.parametrize("mounted", ["data", "store"])
+@pytest.mark.parametrize("first", [0, 1])
+def test_of_two_restored_claims_the_one_that_is_mounted_decides_the_password(mounted, first):
+    saved = [("edit_guard", *SNAPSHOT), ("revert",), ("rename", True), ("rotate_secret", False), ("prune",)]
+    story = act_out([*saved, ("restore_by_uid", first, None), ("restore_by_uid", 1 - first, None)])
+    story.git = story.git._replace(name=mounted)
+    act_out([("revert", None)], story)
+
+
+def test_a_restore_that_loses_the_name_leaves_the_winners_password_alone():
+    story = act_out([("edit_guard", *RETAIN), ("revert",), ("prune",), ("start_empty", "data")])
+    act_out([("revert", None)], story)
+    world, [save] = story.world, story.oracle.saves
+    winner = world.store.find(CLAIM, NS, "data")
+    world.store.drop(CLAIM, NS, "data")  # The cache does not have it yet.
+    assert world.operator.act("Restore", NS, "data", save.uid)
+    world.store.put(CLAIM, winner)
+    world.operator.settle()
+    assert world.password() == story.password != save.password
+
+
+@pytest.mark.parametrize("then", [[], [("recreate_namespace", False), ("restore", "data")]])
+def test_a_chart_that_gets_past_the_webhook_does_not_replace_a_restored_password(monkeypatch, then):
+    story = act_out([("edit_guard", *RETAIN), ("revert",), ("prune",), ("restore", "data"), *then])
+    monkeypatch.setattr(story.world.operator, "admit_secret", lambda raw, *_: raw)
+    act_out([("revert", None)], story)

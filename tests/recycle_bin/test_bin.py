@@ -112,6 +112,7 @@ def test_a_claim_that_came_back_can_still_be_made_scratch(kube, ns):
     _, data, files = binned(kube, ns)
     claim = kube.create(build.claim(ns))
     assert kube.read(claim) == data
+    assert "it was restored, and is guarded" in " ".join(kube.cli("audit", "-n", ns).stdout.split())
     kube.patch(claim, SCRATCH)
     wait_for(lambda: not ours(kube, claim))
     kube.delete(claim)

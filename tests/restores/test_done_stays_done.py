@@ -5,13 +5,13 @@ from functools import partial
 import pytest
 
 from deletionguard.api.record import Restore
-from deletionguard.api.resources import CLAIM, SNAPSHOT, SNAPSHOT_CONTENT
+from deletionguard.api.resources import CLAIM, SNAPSHOT, SNAPSHOT_CONTENT, VOLUME
 from deletionguard.restores import restore as plans
 from deletionguard.saves import purge_report, retention, snapshots
 from deletionguard.saves.steps import DONE, Delete, Patch
 from tests.support import build, custody, wait_for
 from tests.support.custody import name_of, objection, prune, save
-from tests.support.observed import Surroundings, saved_snapshot
+from tests.support.observed import Surroundings, claim, saved_snapshot
 from tests.support.steps import SNAPSHOT_ONLY, only_snapshot_left, status_of
 from tests.support.values import START, act, at
 
@@ -95,7 +95,7 @@ def test_an_offer_is_never_removed_under_the_policy_delete():
 def used_by_a_pod(kube, ns, name):
     pod = kube.create(build.pod(ns, name, claims=[name]))
     kube.bound(ns, name)
-    return pod
+    return kube.ready(pod)  # Deleted while it is being scheduled, it would count as deleted by force.
 
 
 @pytest.mark.parametrize("end", ["expiry", "purge"])
@@ -121,3 +121,31 @@ def test_the_data_is_there_when_a_pod_comes_after_the_save_has_ended(sandbox, ku
 
     kube.delete(SNAPSHOT, ns, "data")
     wait_for(lambda: handle not in sandbox.stored_snapshots())
+
+
+@pytest.mark.parametrize("is_deleted_again", [False, True])
+@pytest.mark.parametrize(
+    ("made_at", "annotations", "has_the_data"),
+    [
+        (START, {}, True),
+        (at(days=-1), {}, False),
+        (at(days=1), {"pv.kubernetes.io/bound-by-controller": "yes"}, False),
+    ],
+)
+def test_only_a_volume_that_was_made_for_the_claim_has_the_snapshots_data(
+    made_at, annotations, has_the_data, is_deleted_again
+):
+    around, restore, offer = restored_from_snapshot("awaits a pod")
+    meta = {"name": "disk", "creationTimestamp": made_at.isoformat(), "annotations": annotations}
+    around.put(VOLUME, {"metadata": meta, "spec": {}})
+    spec = {"volumeName": "disk", "dataSource": {"kind": SNAPSHOT.kind, "name": offer.name}}
+    if is_deleted_again:
+        later = around.record.model_copy(deep=True, update={"name": "later"})
+        later.spec.target.name, later.spec.target.uid, later.spec.last_attempt.at = "copy", "new", at(days=2)
+        later.status.restores, later.status.volume.name, later.status.volume.claim.spec = [], "disk", spec
+        around.state.set_record(later.name, later)
+    else:
+        around.put(CLAIM, {**claim("copy", "new"), "spec": spec})
+
+    outcome = around.follow(partial(plans.plan, restore=restore, labels_for_copy=None))
+    assert ("is back" if has_the_data else "was there already") in outcome.verdict.message

@@ -167,6 +167,9 @@ def test_a_renamed_claim_that_is_wiped_never_gets_the_data_from_before_the_renam
     lose(kube, old.claim, SNAPSHOT_ONLY)
     renamed = filled(kube, kube.create(starting_from("a", ns, "b")))
     has_come_back(kube, old.claim)
+    refused = kube.cli("restore", "pvc/a", "-n", ns, check=False).stderr
+    assert "has moved on" in refused
+    assert f"restore pvc/a -n {ns} --uid {old.claim['metadata']['uid']}" in " ".join(refused.split())
     if way == "purge":
         lose(kube, renamed.claim, SNAPSHOT_ONLY)
         custody.purge(kube, renamed.claim)
@@ -183,6 +186,8 @@ def test_none_counts_once_so_it_may_stay_in_git(sandbox, kube, ns):
     assert kube.read(kube.create(manifest)) is None
     disk = filled(kube, manifest)
     lose(kube, disk.claim)
+    tried = kube.kubectl("create", "--dry-run=server", "-f", "-", stdin=json.dumps(manifest))
+    assert "restore-from: none has counted once already" in tried.stderr
 
     with sandbox.operator_stopped():
         wait_for(lambda: objection(kube.create, manifest, dry_run=True))

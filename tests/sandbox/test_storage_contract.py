@@ -208,7 +208,7 @@ def test_a_volume_deleted_on_retain_leaks_until_it_is_made_again(sandbox, kube, 
 def test_a_finalizer_on_a_volume_does_not_save_its_bytes(sandbox, kube, ns):
     claim, _ = kube.filled_claim(ns)
     handle, volume = kube.handle(claim), volume_of(kube, claim)
-    kube.patch(volume, {"metadata": {"finalizers": [*finalizers(volume), HOLD]}})
+    kube.add_finalizer(volume, HOLD)
     kube.delete(claim)
     wait_for(lambda: handle not in sandbox.stored_volumes())
     kube.until(volume, lambda it: finalizers(it) == [HOLD])

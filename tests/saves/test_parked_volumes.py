@@ -3,11 +3,21 @@
 import pytest
 
 from deletionguard.api import names
+from deletionguard.api.base import stamp
 from deletionguard.api.resources import CLAIM, MUTATING_WEBHOOKS
+from deletionguard.cache.times import utc_now
 from tests.audit.clusters import chart
 from tests.support import build, custody, wait_for
 from tests.support.custody import catch_up, new_disk, objection, restore, save, sync
-from tests.support.steps import RETAIN, gate_of, restored, snapshot_with, status_of
+from tests.support.steps import (
+    RETAIN,
+    failed,
+    gate_of,
+    only_snapshot_left,
+    restored,
+    snapshot_with,
+    status_of,
+)
 
 pytestmark = pytest.mark.usefixtures("consistent_status")
 
@@ -215,7 +225,7 @@ def test_a_snapshot_is_taken_again_if_its_claim_in_the_vault_is_deleted_and_lost
 def test_a_purge_does_not_take_a_volume_that_has_lost_our_label_for_erased(kube, ns):
     disk = new_disk(kube, ns)
     volume = kube.get(*disk.volume)
-    kube.patch(volume, {"metadata": {"finalizers": [*volume["metadata"]["finalizers"], custody.HOLD]}})
+    kube.add_finalizer(volume, custody.HOLD)
     save(kube, disk)
     purge = kube.act("Purge", disk.claim, wait=False)
     status_of(kube, disk.claim, lambda it: it["volume"]["state"] == "Reclaiming")
@@ -296,3 +306,36 @@ def test_a_static_volume_keeps_its_save_through_a_second_restore_under_another_n
     assert kube.get(volume)["spec"]["persistentVolumeReclaimPolicy"] == "Retain"
     sync(kube, volume, verb=VERBS["server-side apply"])
     assert kube.get(volume)["spec"]["persistentVolumeReclaimPolicy"] == "Retain"
+
+
+@pytest.mark.standin
+def test_an_older_volume_whose_uid_was_cleared_does_not_take_the_place_of_a_newer_snapshot(kube, ns):
+    older = new_disk(kube, ns)
+    guard = kube.protect(ns, build.selecting(), gates=[RETAIN])
+    custody.prune(kube, older.claim)
+    snapshot_only = {"name": "final", "snapshot": {"keepVolumeFor": "0s"}}
+    kube.protected(kube.patch(guard, {"spec": {"gates": [snapshot_only]}}), 0)
+    newer = kube.bound(kube.create(build.claim(ns, annotations={names.RESTORE_FROM: "none"})))
+    data = kube.fill(newer)
+    custody.prune(kube, newer)
+    only_snapshot_left(kube, newer)
+
+    kube.patch(*older.volume, {"spec": {"claimRef": {"uid": None}}})
+    kube.until(*older.volume, lambda it: it["spec"]["claimRef"].get("uid"))
+    assert kube.read(kube.create(build.claim(ns))) == data
+    assert older.is_intact()
+
+
+@pytest.mark.standin
+def test_a_restore_whose_claim_binds_another_volume_does_not_say_that_the_data_is_back(kube, ns):
+    disk, other = new_disk(kube, ns), new_disk(kube, ns, "other")
+    save(kube, disk, {"name": "final", "snapshot": {"keepVolumeFor": "0s"}})
+    only_snapshot_left(kube, disk.claim)
+    kube.patch(*other.volume, {"spec": {"persistentVolumeReclaimPolicy": "Retain"}})
+    custody.prune(kube, other.claim)
+    kube.patch(*other.volume, {"spec": {"claimRef": {"name": "data", "uid": None}}})
+    made = kube.until(*other.volume, lambda it: it["status"]["phase"] == "Available")
+    wait_for(lambda: stamp(utc_now()) > made["metadata"]["creationTimestamp"])
+
+    assert "was there already" in failed(kube.act("Restore", disk.claim))
+    assert restore(kube, disk.claim, "--as", "copy") == disk.data

@@ -152,14 +152,36 @@ def test_only_a_directory_that_may_be_used_again_makes_an_erasure_wait_for_the_w
     assert isinstance(around.steps[0], CatchUp) == catches_up
 
 
-@pytest.mark.parametrize(("write_went_through", "state"), [(False, "Parked"), (True, "Releasing")])
-def test_an_erasure_is_called_off_only_if_it_is_known_not_to_have_begun(write_went_through, state):
+@pytest.mark.parametrize(
+    ("write_went_through", "own_policy", "state"),
+    [(False, "Delete", "Parked"), (True, "Delete", "Releasing"), (True, "Retain", "Parked")],
+)
+def test_an_erasure_is_called_off_only_if_it_is_known_not_to_have_begun(
+    write_went_through, own_policy, state
+):
     around = Surroundings.of_save(at(hours=1), saved_snapshot("a", at(days=7)))
+    around.record.status.volume.reclaim_policy = own_policy
     around.record.status.volume.state, around.now = "Releasing", at(hours=2)
     around.trust("a", False)
     if write_went_through:
         around.truth[PV] = observed.volume()
     assert (keep(around).volume.state, around.policy()) == (state, "Retain")
+
+
+@pytest.mark.parametrize(("name", "state"), [("data", "Reclaiming"), ("another", "Returned")])
+def test_a_volume_that_may_be_erased_is_not_left_reserved_for_the_name_of_its_snapshot(name, state):
+    around = Surroundings.of_save(at(hours=1), saved_snapshot("a", at(days=7)))
+    around.record.status.volume.state, around.now = "Releasing", at(hours=2)
+    around.change(PV, {"spec": {"claimRef": {"name": name, "uid": None}}})
+    assert keep(around).volume.state == state
+
+
+def test_a_reserved_volume_is_not_erased_under_a_claim_that_the_cache_does_not_have_yet():
+    around = Surroundings.of_save(at(hours=1), saved_snapshot("a", at(days=7)))
+    around.record.status.volume.state, around.now = "Releasing", at(hours=2)
+    around.change(PV, {"spec": {"claimRef": {"uid": None}}})
+    around.truth[Address(CLAIM, "prod", "data")] = observed.claim("data", "new", "Pending")
+    assert keep(around).volume.state == "Returned"
 
 
 @pytest.mark.parametrize("driver_goes_on", [False, True])
@@ -184,6 +206,21 @@ def test_a_volume_whose_erasure_is_stopped_late_is_given_to_nobody_until_the_dri
     if volume.available:
         assert volume.may_be_erased
         assert around.record.status.snapshots[0].dies_with_volume, "a restore would prefer the lost snapshot"
+
+
+def test_an_erasure_that_was_stopped_goes_on_once_only_a_restore_waits_for_its_directory():
+    directory = {"csi": None, "nfs": {"server": "filer", "path": "/prod/data"}}
+    around = Surroundings.of_save(at(hours=1), saved_snapshot("a", at(days=7)), **directory)
+    around.record.status.volume.state, around.now = "Releasing", at(hours=2)
+    around.put(VOLUME, observed.volume(**directory))
+    place = {"namespace": "prod", "namespace_uid": "uid-prod", "name": "data"}
+    around.record.status.restores.append(Restore(id="action", claim="data", at=START, snapshot="a", **place))
+    around.change(content_of("a"), {"status": {"readyToUse": False}})
+    assert (keep(around).volume.state, around.policy()) == ("Releasing", "Retain")
+
+    around.change(content_of("a"), {"status": {"readyToUse": True}})
+    around.now = at(hours=2, seconds=30)
+    assert (keep(around).volume.state, around.policy()) == ("Reclaiming", "Delete")
 
 
 def test_a_snapshot_that_has_become_the_last_copy_lasts_as_long_as_the_volume_was_promised():

@@ -1,6 +1,7 @@
 """The application ends up with the values that its data goes with."""
 
 import json
+import re
 from datetime import datetime, timedelta
 
 import pytest
@@ -127,7 +128,8 @@ def test_going_back_to_a_checkpoint_brings_its_password_unless_a_live_member_has
     steps.await_kept(kube, ns, rotated, rotated)
     replaced = kube.bound(ns, "data-db-0")
 
-    steps.shown(kube.cli("restore", "sts/db", "-n", ns, "--replace", "--yes"))
+    said = steps.shown(kube.cli("restore", "sts/db", "-n", ns, "--replace", "--yes"))
+    assert "give the Secrets that are kept with it their values of that time" in said
     assert password(kube, ns) == old
     steps.await_kept(kube, ns, rotated, rotated, old, old)
 
@@ -135,6 +137,24 @@ def test_going_back_to_a_checkpoint_brings_its_password_unless_a_live_member_has
     undo = ("restore", "pvc/data-db-0", "-n", ns, "--replace", "--uid", replaced["metadata"]["uid"], "--yes")
     assert "was not changed" in steps.shown(kube.cli(*undo))  # The other member runs on it.
     assert password(kube, ns) == old
+
+
+def test_each_restore_sets_the_values_that_it_replaces_aside_under_another_name(kube, ns):
+    old, database = made_up(), build.statefulset(ns, replicas=1)
+    database["spec"]["template"]["spec"]["containers"][0]["envFrom"] = [{"secretRef": {"name": "login"}}]
+    login, database = kube.create(secret(ns, old)), kube.ready(kube.create(database))
+    kube.condition(kube.protect(ns, database, count=2, gates=[RETAIN]), "Ready")
+    kube.cli("checkpoint", "sts/db", "-n", ns)
+    promised = {}
+    for _ in range(2):
+        data = secret(ns, made_up())["data"]
+        kube.ready(database)
+        kube.patch(login, {"data": data})
+        wait_for(lambda data=data: any(copy["data"] == data for copy in steps.copies(kube, ns)))
+        said = steps.shown(kube.cli("restore", "sts/db", "-n", ns, "--replace", "--yes"))
+        promised[re.search(r"replaced-[\w-]+", said)[0]] = data
+    assert len(promised) == 2
+    assert {name: kube.get(SECRET, names.VAULT, name)["data"] for name in promised} == promised
 
 
 def test_the_only_copy_of_a_password_outlasts_a_guard_that_went_with_its_chart(kube, ns):

@@ -111,7 +111,9 @@ def test_who_fills_a_secret(metadata, filler):
         (secret("b", annotations={names.RESTORE_FROM: "none"}), "helm", False, False),
         (secret("b", type="kubernetes.io/tls"), "helm", False, False),
         (secret("b", annotations={"cert-manager.io/certificate-name": "x"}), "", False, False),
-        (secret("b", annotations={names.PUT_BACK: "old"}), "helm", False, False),
+        (secret("b", annotations={names.PUT_BACK: "old/1"}), "helm", False, False),
+        (secret("b", annotations={names.PUT_BACK: "old/0"}), "helm", False, True),
+        (secret("b", annotations={names.PUT_BACK: "old"}), "helm", False, False),  # As format 2 marks it.
     ],
 )
 def test_which_values_give_way_to_those_of_the_data(new, manager, survives, is_made_up):

@@ -85,6 +85,13 @@ class Api:
         *what, changes = what_and_changes
         return self.run(self.client.patch(*self._address(what), changes, sub=sub))
 
+    def add_finalizer(self, obj, finalizer):
+        """The server appends it, so one that a controller adds or removes meanwhile is left that way."""
+        resource, ns, name = self._address([obj])
+        step = {"op": "add", "path": "/metadata/finalizers/-", "value": finalizer}
+        path, kind = resource.path(ns, name), "application/json-patch+json"
+        return self.run(self.client.request("PATCH", path, [step], content_type=kind))
+
     def delete(self, *what, propagation="Background", dry_run=False, grace=None):
         """Does not wait. False if there was no such object."""
         options = {"propagation": propagation, "dry_run": dry_run, "grace": grace}

@@ -107,6 +107,24 @@ def contents_of(kube, obj):
     return [each for each in found if not each["metadata"]["name"].startswith(names.RESTORE_PREFIX)]
 
 
+@contextlib.contextmanager
+def watching(kube, resource, ns, on_change):
+    async def start():
+        cache = Cache(kube.client, resource, on_change, namespace=ns)
+        task = asyncio.create_task(cache.informer.run())
+        await cache.informer.listed.wait()
+        return task
+
+    async def stop(task):
+        task.cancel()
+
+    task = kube.run(start())
+    try:
+        yield
+    finally:
+        kube.run(stop(task))
+
+
 def event(kube, obj, reason):
     fields = f"involvedObject.uid={obj['metadata']['uid']},reason={reason}"
     return wait_for(lambda: kube.list(EVENT, obj["metadata"].get("namespace", "default"), fields=fields))[0]
@@ -165,17 +183,5 @@ def destroying_controller(kube, obj, outside):
         if seen["metadata"].get("deletionTimestamp"):
             outside.unlink(missing_ok=True)
 
-    async def start():
-        cache = Cache(kube.client, resource, put, namespace=meta["namespace"])
-        task = asyncio.create_task(cache.informer.run())
-        await cache.informer.listed.wait()
-        return task
-
-    async def stop(task):
-        task.cancel()
-
-    task = kube.run(start())
-    try:
+    with watching(kube, resource, meta["namespace"], put):
         yield
-    finally:
-        kube.run(stop(task))

@@ -12,7 +12,7 @@ from difflib import get_close_matches
 from operator import methodcaller
 from typing import NamedTuple
 
-from deletionguard.api import duration
+from deletionguard.api import duration, names
 from deletionguard.api.gates import Gate
 from deletionguard.api.guard import GuardSpec, Retirement
 from deletionguard.audit import objects
@@ -204,6 +204,8 @@ class GuardCoverage:
         """The operator holds the object for a guard that we did not see name it."""
         if (key.group, key.kind) in self._inventory.context.hidden:
             return Protection([key], [Phrase("{} holds it; its gates could not be read", key)])
+        if key.name == names.ONLY_COPY:
+            return Protection([], [Phrase("it was restored, and is guarded until its save would expire")])
         guard = self.all.get(key)
         if guard and item.kind == objects.CLAIM and _is_listed_in_status(item, guard):
             return Protection.by(guard, effect_of(Cover(guard, guard.item), item, on_volumes=on_volumes))

@@ -67,7 +67,7 @@ class CrossplaneFacts(NamedTuple):
     claim: NamedRef | None = None  # A composite's.
     parts: tuple[NamedRef, ...] = ()  # A claim's composite, or what a composite composes.
     managed: Managed | None = None
-    starts_empty: bool = False  # It has `restore-from: none`.
+    restore_from: str = ""  # Its annotation.
 
 
 def facts_of(raw: Obj) -> CrossplaneFacts | None:
@@ -76,8 +76,8 @@ def facts_of(raw: Obj) -> CrossplaneFacts | None:
     if not spec:
         return None
     finalizers, annotations = meta.get("finalizers") or (), _map(meta, "annotations")
-    entry, starts_empty = _text(annotations, crossplane.ENTRY), annotations.get(names.RESTORE_FROM) == "none"
-    facts = partial(CrossplaneFacts, entry=entry, starts_empty=starts_empty)
+    entry, restore_from = _text(annotations, crossplane.ENTRY), _text(annotations, names.RESTORE_FROM)
+    facts = partial(CrossplaneFacts, entry=entry, restore_from=restore_from)
     namespace, machinery = meta.get("namespace") or "", _map(spec, "crossplane") or spec
     if crossplane.CLAIM_FINALIZER in finalizers or "compositeDeletePolicy" in spec:
         return facts("claim", parts=_links([spec.get("resourceRef")], ""))

@@ -1,8 +1,7 @@
 """The watched objects, and how they contain, own, mount and deploy one another."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain
-from typing import Generic, TypeVar
 
 from deletionguard.api import names
 from deletionguard.api.crossplane import DEFINER_KINDS
@@ -19,47 +18,9 @@ from deletionguard.api.resources import (
 from deletionguard.cache.access_points import ASSUMED_PATTERN, AccessPoint
 from deletionguard.cache.disks import Disk
 from deletionguard.cache.gitops import Tracker
+from deletionguard.cache.index import Index
 from deletionguard.cache.stored_spec import GuardKey
 from deletionguard.cache.watched import WatchedObject
-
-K = TypeVar("K", bound=Hashable)
-V = TypeVar("V", bound=Hashable)
-
-
-class Index(Generic[K, V]):
-    """Sets by key, which leaves no empty set behind.
-
-    Most keys have one value. That is kept in a tuple, which takes a quarter of a set's memory.
-    """
-
-    def __init__(self) -> None:
-        self._values: dict[K, set[V] | tuple[V]] = {}
-
-    def __getitem__(self, key: K) -> set[V]:
-        values = self._values.get(key, ())
-        return values if isinstance(values, set) else set(values)
-
-    def __bool__(self) -> bool:
-        return bool(self._values)
-
-    def keys(self) -> list[K]:
-        return list(self._values)
-
-    def values(self) -> Iterator[V]:
-        return chain.from_iterable(self._values.values())
-
-    def set(self, key: K, value: V, present: bool) -> None:
-        values = self[key]
-        if present:
-            values.add(value)
-        else:
-            values.discard(value)
-        if len(values) > 1:
-            self._values[key] = values
-        elif values:
-            self._values[key] = (next(iter(values)),)
-        else:
-            self._values.pop(key, None)
 
 
 class ObjectGraph:

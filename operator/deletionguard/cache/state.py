@@ -7,7 +7,8 @@ from deletionguard.api.base import Selection
 from deletionguard.api.record import Record, SavedVolume
 from deletionguard.api.resources import DEPLOYERS, GroupKind, Resource, is_built_in
 from deletionguard.cache.disks import Disk, disks_of
-from deletionguard.cache.graph import Index, ObjectGraph
+from deletionguard.cache.graph import ObjectGraph
+from deletionguard.cache.index import Index
 from deletionguard.cache.record_cache import RecordCache, RecordsByName
 from deletionguard.cache.record_summary import RecordSummary
 from deletionguard.cache.stored_spec import GuardKey, StoredSpec

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from deletionguard.api.record import Record, Ref
 from deletionguard.api.resources import CLAIM, NAMESPACE, POD, REPLICA_SET, VOLUME
 from deletionguard.cache import messages
-from deletionguard.cache.graph import Index
+from deletionguard.cache.index import Index
 from deletionguard.cache.state import ClusterState, RecordIndex
 from deletionguard.cache.watched import WatchedObject
 

@@ -10,7 +10,7 @@ import structlog
 from deletionguard.api import names
 from deletionguard.api.resources import CLAIM
 from deletionguard.cache.access import ClusterAccess
-from deletionguard.cache.graph import Index
+from deletionguard.cache.index import Index
 from deletionguard.cache.records import NotSaved
 from deletionguard.cache.stored_spec import GuardKey
 from deletionguard.kube.client import ApiError

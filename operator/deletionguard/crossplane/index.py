@@ -1,7 +1,7 @@
 """Finds the records of external resources that are still in the operator's care."""
 
 from deletionguard.api.record import Record
-from deletionguard.cache.graph import Index
+from deletionguard.cache.index import Index
 from deletionguard.cache.state import ClusterState, RecordIndex
 from deletionguard.crossplane.origins import Identity, identity_of
 

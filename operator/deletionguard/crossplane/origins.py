@@ -49,7 +49,7 @@ def origin_from(graph: ObjectGraph, chain: Sequence[WatchedObject]) -> ExternalO
         root=root.ref,
         entries=[each.entry for each in reversed(facts[:-1]) if each.entry],
         namespace_uid=namespace.uid if namespace else None,
-        starts_empty=any(each.starts_empty for each in facts),
+        starts_empty=any(each.restore_from == "none" for each in facts),
     )
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from deletionguard.api import crossplane, names
 from deletionguard.api.record import ExternalOrigin, SavedExternal
-from deletionguard.api.resources import MUTATING_WEBHOOKS, SECRET, Obj
+from deletionguard.api.resources import SECRET
 from deletionguard.cache import lifecycle
 from deletionguard.cache.composition import Managed
 from deletionguard.cache.outcomes import Outcome, waiting
@@ -16,10 +16,8 @@ from deletionguard.cache.record_update import RecordUpdate
 from deletionguard.cache.times import after
 from deletionguard.cache.watched import WatchedObject
 from deletionguard.crossplane import connection, decisions, marks, origins
+from deletionguard.crossplane.due_families import DueFamilies, Listed
 from deletionguard.guards.coverage import Hold
-
-ADOPT_HOOK = "adopt-"  # Starts the names of the webhooks that pause new managed resources.
-EVERY_FAMILY = "true"  # Their condition, when there are too many to list.
 
 
 async def retain(update: RecordUpdate, obj: WatchedObject, holds: Sequence[Hold]) -> Outcome | None:
@@ -29,7 +27,7 @@ async def retain(update: RecordUpdate, obj: WatchedObject, holds: Sequence[Hold]
         return None
     has_passed = any(gate.type == "retainExternal" and gate.state == "Passed" for gate in status.gates)
     if managed is None:
-        return await _await_rule(update, obj) if has_passed else None
+        return _await_rule(update, obj) if has_passed else None
     if not (status.external or (has_passed and _has_external_resource(obj, managed))):
         if managed.paused_for == crossplane.DELETION:  # It is to be deleted after all.
             await marks.annotate(update.client, obj, marks.RUNNING)
@@ -39,7 +37,7 @@ async def retain(update: RecordUpdate, obj: WatchedObject, holds: Sequence[Hold]
     if status.external is None:
         status.external = await _new_save(update, obj, managed, holds)
         await update.save()
-    if wait := await _await_rule(update, obj):
+    if wait := _await_rule(update, obj):
         return wait
     if status.external.state == "Moving":
         lifecycle.move_volume(status.external, lifecycle.RETAIN_VOLUME)
@@ -91,21 +89,13 @@ def _file_under(update: RecordUpdate, obj: WatchedObject, origin: ExternalOrigin
     spec.workloads = list({ref.uid: ref for ref in (*owners, origin.root) if ref.uid != obj.uid}.values())
 
 
-async def _await_rule(update: RecordUpdate, obj: WatchedObject) -> Outcome | None:
+def _await_rule(update: RecordUpdate, obj: WatchedObject) -> Outcome | None:
     """Holds the object until what replaces it can no longer be created unseen."""
-    family = {obj, *update.cluster.state.graph.composed(obj)}
-    leaving = decisions.departing(update.cluster.state)
-    needed = {(each.resource.plural, identity.family) for each, identity in leaving if each in family}
-    if not needed:
-        return None
-    configuration = await update.client.get(MUTATING_WEBHOOKS, None, names.OPERATOR) or {}
-    hooks = [hook for hook in configuration.get("webhooks") or () if hook["name"].startswith(ADOPT_HOOK)]
-    if all(any(_matches(hook, *each) for hook in hooks) for each in needed):
+    state = update.cluster.state
+    family = {each.uid for each in (obj, *state.graph.composed(obj))}  # `obj` may be an earlier version.
+    leaving = [(each, identity) for each, identity in decisions.departing(state) if each.uid in family]
+    kinds: list[Listed] = [each.resource for each, _ in leaving]
+    needed = kinds + [identity.family for _, identity in leaving]
+    if state.index(DueFamilies).are_in_force(needed, update.now):
         return None
     return waiting("Registering", "the webhook does not know its name yet", after(update.now, 0.2))
-
-
-def _matches(hook: Obj, plural: str, family: str) -> bool:
-    listed = hook["matchConditions"][-1]["expression"]
-    is_listed = f'"{family}"' in listed or listed == EVERY_FAMILY
-    return is_listed and any(plural in rule["resources"] for rule in hook["rules"])

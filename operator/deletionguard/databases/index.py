@@ -1,7 +1,7 @@
 """Finds the records that have saved a claim with a database's labels."""
 
 from deletionguard.api.record import Record
-from deletionguard.cache.graph import Index
+from deletionguard.cache.index import Index
 from deletionguard.cache.state import RecordIndex
 from deletionguard.databases.operators import Database, database_of
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from deletionguard.api import crossplane
+from deletionguard.api import crossplane, names
 from deletionguard.api.base import Selection
 from deletionguard.api.guard import GuardSpec
 from deletionguard.api.resources import Resource, group_of, is_built_in
@@ -69,6 +69,12 @@ def report(inventory: GuardInventory, spec: GuardSpec, found: GuardFindings) -> 
 
 
 def _warnings(obj: WatchedObject) -> Iterator[str]:
+    if (facts := obj.facts.crossplane) and facts.restore_from not in ("", "none") and not facts.claim:
+        yield (
+            f"{obj.ref} does not get the resources of {one_line(facts.restore_from)}: an external resource "
+            "comes back only under the name that it had. Revert the rename, and remove "
+            f"{names.RESTORE_FROM}."
+        )
     if obj.managed and obj.managed.former_name:
         yield (
             f"The external name of {obj.ref} was changed, so nothing manages or guards "

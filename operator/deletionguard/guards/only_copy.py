@@ -48,12 +48,12 @@ def save_restored_in(state: ClusterState, claim: WatchedObject) -> OnlyCopy | No
     sources = state.restored_from(claim.uid) if is_still_held else []
     if FINALIZER in claim.finalizers or not claim.deleted_at:
         running = (state.records[uid] for uid in state.restoring[claim.namespace, claim.name] - {claim.uid})
-        sources += (record for record in running if _makes_claim(record, claim))
+        sources += (record for record in running if makes_claim(record, claim))
     copies = filter(None, (_only_copy(record, record.status.expires_at) for record in sources))
     return max(copies, key=lambda copy: copy.until, default=None)
 
 
-def _makes_claim(record: Record, claim: WatchedObject) -> bool:
+def makes_claim(record: Record, claim: WatchedObject) -> bool:
     """Says whether a running restore makes this claim, and not one that is to take its place."""
     facts = claim.facts
     is_other = facts.bound and not (facts.data_source or "").startswith(names.RESTORE_PREFIX)

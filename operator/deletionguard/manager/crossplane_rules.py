@@ -11,7 +11,7 @@ from deletionguard.api.resources import Obj
 from deletionguard.cache.settings import OperatorConfig
 from deletionguard.cache.state import ClusterState
 from deletionguard.crossplane import decisions
-from deletionguard.crossplane.saving import ADOPT_HOOK, EVERY_FAMILY
+from deletionguard.crossplane.due_families import DueFamilies
 from deletionguard.manager.rules import has_ours, quoted, rules_for, webhook
 
 _NAMES_IN_EXPRESSION = 200
@@ -38,7 +38,7 @@ def _tests(subject: str, values: Collection[str]) -> list[str]:
     """Returns CEL that is true of just these values or, if they would not fit into etcd, of all."""
     texts = sorted(map(quoted, values))
     if sum(map(len, texts)) > _MOST_NAME_BYTES:
-        return [EVERY_FAMILY]
+        return ["true"]
     pieces = (texts[at : at + _NAMES_IN_EXPRESSION] for at in range(0, len(texts), _NAMES_IN_EXPRESSION))
     return [f"{subject} in [{', '.join(piece)}]" for piece in pieces]
 
@@ -59,6 +59,7 @@ def mutating(
     state: ClusterState, client: Callable[[str], Obj], operator: str, settings: OperatorConfig
 ) -> list[Obj]:
     families, due_kinds = decisions.families_due_back(state)
+    state.index(DueFamilies).note_sending((*families, *due_kinds))
     not_us, creation = f"request.userInfo.username != {quoted(operator)}", rules_for("CREATE", due_kinds)
     update = rules_for("UPDATE", {obj.resource for obj in state.graph.managed_resources()} | due_kinds)
     # An adopted name must outlast the guard and the record, after which its kind is no longer known.
@@ -71,7 +72,7 @@ def mutating(
         webhook("paused", client("/managed"), update, not_us, _UNPAUSES, closed=True),
         webhook("external-name", client("/managed"), update, not_us, has_ours("oldObject"), _RENAMES),
         *(
-            webhook(f"{ADOPT_HOOK}{index}", client("/adopt"), creation, not_us, test, closed=True)
+            webhook(f"adopt-{index}", client("/adopt"), creation, not_us, test, closed=True)
             for index, test in enumerate(_tests(_FAMILY, families))
         ),
     ]

@@ -27,6 +27,7 @@ from deletionguard.api.resources import (
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.settings import OperatorConfig
 from deletionguard.cache.times import utc_now
+from deletionguard.crossplane.due_families import DueFamilies
 from deletionguard.kube.client import ApiError, Client
 from deletionguard.kube.informer import Cache
 from deletionguard.manager import certificates, crossplane_rules, paths, rules
@@ -179,6 +180,7 @@ class Registration:
         for cache, hooks in zip(self._configurations, (validating, mutating), strict=True):
             allowed = rules.allowed_on_autopilot(hooks) if self._settings.autopilot else hooks
             await self._apply(cluster.client, cache, list(map(hidden, allowed)))
+        cluster.state.index(DueFamilies).note_stored(cluster.clock())
         if not self._settings.cert_manager:
             due = min(due, pairs[-1].expires - self._settings.certificate_lifetime / 3)
         return 1 if kept else (min(due, round_ends) - utc_now()).total_seconds()

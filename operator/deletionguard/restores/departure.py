@@ -6,6 +6,7 @@ from dataclasses import replace
 from deletionguard.api import names
 from deletionguard.api.guard import GuardSpec
 from deletionguard.api.lineage import Departure, Lineage
+from deletionguard.api.people import GARBAGE_COLLECTORS
 from deletionguard.api.record import Record
 from deletionguard.api.resources import CLAIM, POD, STATEFUL_SET
 from deletionguard.cache import messages
@@ -23,7 +24,6 @@ from deletionguard.restores.table import Fate
 IsLeftBehind = Callable[[ClusterState, Record, WatchedObject], bool]
 
 _ACCOUNT = "system:serviceaccount:"
-_GARBAGE_COLLECTOR = f"{_ACCOUNT}kube-system:generic-garbage-collector"
 _CONTROLLER_MANAGER = "kube-controller-manager"
 # The beginnings of the field managers of Argo CD, Flux, Helm and kubectl.
 _DECLARERS = ("argocd", "kustomize-controller", "helm", "kubectl")
@@ -157,7 +157,7 @@ def _other_members_stay(state: ClusterState, claim: WatchedObject) -> bool:
 
 def _goes_with_parent(state: ClusterState, record: Record, claim: WatchedObject) -> bool:
     attempt, graph = record.spec.last_attempt, state.graph
-    if attempt.through or attempt.by.username == _GARBAGE_COLLECTOR or requests.cascade_of(state, claim):
+    if attempt.through or attempt.by.username in GARBAGE_COLLECTORS or requests.cascade_of(state, claim):
         return True
     if makers := (*graph.sets_of(claim), *graph.owners_of(claim)):
         return any(maker.deleted_at for maker in makers)

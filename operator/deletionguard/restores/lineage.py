@@ -83,13 +83,13 @@ def place_of(claim: NextClaim) -> ClaimName:
     return ClaimName(claim.namespace, claim.name)
 
 
-def across_gaps(record: Record, records: Mapping[str, Record]) -> Lineage | None:
-    """Returns a record's lineage for an export. That has no record without data, so it leads to the head."""
+def across_gaps(record: Record, left_out: Mapping[str, Record]) -> Lineage | None:
+    """Returns a record's lineage for an export, leading past the records that are left out of that."""
     if (link := link_of(record)) is None or link.lineage.continued_by is None:
         return record.status.lineage
-    last, successor = last_deletion(link, records)
+    last, successor = last_deletion(link, left_out)
     head = successor or NextClaim(**last.place._asdict(), uid=last.save.uid)
-    while link.place != place_of(head) and (later := _next_of_same_name(link, records)):
+    while link.place != place_of(head) and (later := _next_of_same_name(link, left_out)):
         link = later  # That one knows what has become of the name.
     return link.lineage.model_copy(update={"continued_by": head})
 

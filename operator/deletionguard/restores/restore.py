@@ -9,10 +9,11 @@ until the driver has filled it, and remove the offer.
 A restore creates claims, and never deletes one. If it is blocked, `undo` takes back what it has done.
 """
 
-from datetime import timedelta
+from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from deletionguard.api.record import RECREATE, Restore, SavedSnapshot
-from deletionguard.api.resources import CLAIM, NAMESPACE, STORAGE_CLASS
+from deletionguard.api.resources import CLAIM, NAMESPACE, STORAGE_CLASS, VOLUME
 from deletionguard.cache.messages import some
 from deletionguard.cache.objects import ApiObject, ClaimRef, PersistentVolumeClaim
 from deletionguard.cache.outcomes import Outcome, waiting
@@ -28,6 +29,13 @@ from deletionguard.saves.steps import DONE, Address, Step
 
 _ARRIVAL = timedelta(seconds=30)  # The CREATE that the webhook saw may still be refused after it.
 _TIME_TO_FINISH = timedelta(minutes=10)  # For a restore that began just before its save expired.
+_CHOSEN_BY_BINDER = "pv.kubernetes.io/bound-by-controller"  # A driver makes its volumes for one claim.
+
+
+class _FilledClaim(NamedTuple):
+    uid: str
+    volume: str
+    not_before: datetime  # It was created then, or later.
 
 
 def check(seen: Observation, restore: Restore) -> Step | Outcome:
@@ -225,10 +233,11 @@ def _from_snapshot(
     if filled := _filled_claim(seen, restore, claim):
         message = f"Claim {restore.namespace}/{restore.name} is back, from snapshot {saved.name}"
         return (
-            (binding.untouch(claim) if claim.uid == filled else None)
+            (binding.untouch(claim) if claim.uid == filled.uid else None)
+            or _check_volume_is_new(seen, restore, filled)
             or seen.confirm(_claim_address(restore))
             or snapshots.remove_source(seen, restore)
-            or restored(filled, message)
+            or restored(filled.uid, message)
         )
     return _await_name_for_snapshot(seen, restore, claim) or _fill(
         seen, restore, saved, claim, labels_for_copy
@@ -244,17 +253,30 @@ def _prepare_snapshot(seen: Observation, restore: Restore) -> Step | Outcome | N
     return offer(seen, restore, saved) if isinstance(storage_class, ApiObject) else storage_class
 
 
-def _filled_claim(seen: Observation, restore: Restore, claim: PersistentVolumeClaim) -> str | None:
-    """Returns its UID. One that was deleted again at once counts only if it was saved in turn."""
+def _filled_claim(seen: Observation, restore: Restore, claim: PersistentVolumeClaim) -> _FilledClaim | None:
+    """One that was deleted again at once counts only if it was saved in turn."""
     source = claims.restore_source(seen.record, restore)
     if claim.data_source_name == source and claim.is_bound and not claim.is_terminating:
-        return claim.uid
+        return _FilledClaim(claim.uid, claim.volume_name or "", claim.created_at)
     for later in seen.state.records_of_claim(restore.namespace, restore.name):
         volume = later.status.volume
         had_our_source = volume and (volume.claim.spec.get("dataSource") or {}).get("name") == source
-        if had_our_source and later.spec.last_attempt.at > restore.at:
-            return later.spec.target.uid
+        if volume and had_our_source and later.spec.last_attempt.at > restore.at:
+            return _FilledClaim(later.spec.target.uid, volume.name, restore.at.replace(microsecond=0))
     return None
+
+
+def _check_volume_is_new(seen: Observation, restore: Restore, claim: _FilledClaim) -> Step | Outcome | None:
+    """The binder prefers a volume that exists, whatever source the claim names."""
+    if claim.uid in claim.volume:  # As a provisioner names what it makes.
+        return None
+    volume = seen.volume_named(claim.volume)
+    if volume and (_CHOSEN_BY_BINDER in volume.annotations or volume.created_at < claim.not_before):
+        return impossible(
+            f"claim {restore.name} has bound volume {volume.name}, which was there already, so it does not "
+            "have the snapshot's data. Restore again with --replace or --as"
+        )
+    return None if volume else seen.confirm(Address(VOLUME, "", claim.volume))
 
 
 def _await_name_for_snapshot(

@@ -217,6 +217,11 @@ def _point_at_data(answer: Answer, claim: PersistentVolumeClaim, record: Record,
         f"claim {claim.name} starts with the saved data of claim {restore.claim}{passed_over}. "
         f"To start afresh: {afresh}"
     )
+    if claim.restore_from == "none":
+        answer.warnings.append(
+            f"its {names.RESTORE_FROM}: none has counted once already. "
+            f"The recycle bin leaves out a claim with the annotation {names.SCRATCH}: true"
+        )
 
 
 def _replace_source(answer: Answer, claim: PersistentVolumeClaim, snapshot: str, size: int) -> None:

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from deletionguard.api import names
 from deletionguard.api.record import Record, Restore, SavedSnapshot
 from deletionguard.cache.outcomes import Outcome
-from deletionguard.saves import custody, reused_directories, snapshots
+from deletionguard.saves import custody, metadata, reused_directories, snapshots
 from deletionguard.saves.erasure import TAKEN_OVER, Evidence, Holder
 from deletionguard.saves.observe import Observation
 from deletionguard.saves.steps import CatchUp, Step, look_again
@@ -56,14 +56,21 @@ def last_stamp(seen: Observation) -> datetime | None:
         return None
 
 
+def erasure_may_have_begun(seen: Observation) -> bool:
+    """The write that erases a `Releasing` volume removes its marks, so those from before rule that out."""
+    if seen.saved.state != "Releasing":
+        return False
+    marks = metadata.read(seen.volume.raw)
+    return seen.volume.reclaim_policy != "Retain" or not (marks and marks.volume and marks.volume.available)
+
+
 def _restore_needs_volume(seen: Observation) -> bool:
     status = seen.record.status
     trusted = {snapshot.name for snapshot in status.snapshots if _is_trusted(seen, snapshot)}
     if any(restore.active and restore.snapshot not in trusted for restore in status.restores):
         return True
-    erasure_has_begun = seen.saved.state == "Releasing" and seen.volume.reclaim_policy != "Retain"
-    if erasure_has_begun and not seen.saved.kept_because:
-        return False  # Then it is the restore that waits.
+    if erasure_may_have_begun(seen) and not seen.saved.kept_because:
+        return False  # Then it is the restore that waits, and finishing the erasure is the shortest wait.
     return reused_directories.is_being_restored_into(seen.state, seen.record, seen.saved)
 
 

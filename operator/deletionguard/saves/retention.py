@@ -21,6 +21,7 @@ from deletionguard.saves.expiry import is_due
 from deletionguard.saves.observe import Observation, Plan
 from deletionguard.saves.steps import (
     DONE,
+    Address,
     Create,
     Delete,
     Note,
@@ -107,14 +108,13 @@ def _keep_longer(seen: Observation, objection: Objection) -> Step | Outcome | No
 
 
 def _call_off_erasure(seen: Observation) -> Step | None:
-    """Makes a `Releasing` volume restorable again if it still has the marks from before.
+    """Makes a `Releasing` volume restorable again if nothing erases it, or its erasure has not begun.
 
-    The write that erases it removes those, so that has not happened. If it comes late, the stamp fails it.
+    If the write that erases it comes late, the stamp fails it.
     """
-    marks = (
-        metadata.read(seen.volume.raw) if seen.saved.state == "Releasing" and volumes.is_safe(seen) else None
-    )
-    if marks and marks.volume and marks.volume.available:
+    if seen.saved.state != "Releasing" or not volumes.is_safe(seen):
+        return None
+    if not (_gets_erased(seen.saved) and evidence.erasure_may_have_begun(seen)):
         return binding.stamp(seen.volume, seen.now, then=Revise(volume_after(seen.saved, lifecycle.KEEP)))
     return None
 
@@ -164,10 +164,8 @@ def _reclaim(seen: Observation) -> Step | Outcome | None:
     reclaimed = Revise(volume_after(saved, lifecycle.RECLAIM, kept_because=None))
     if is_absent:
         return reclaimed
-    if seen.binding is BindingState.RESERVED:
-        message = f"Someone has reserved volume {saved.name} for another claim, so it is not erased"
-        taken = volumes.give_back(seen, saved.reclaim_policy, Note("VolumeTaken", message))
-        return seen.confirm(seen.holder_address) or taken
+    if seen.binding is BindingState.RESERVED and (step := _spare_if_wanted(seen)):
+        return step
     finalizers = [name for name in volume.finalizers if not names.is_ours(name)]
     meta = {
         **volumes.without_marks(seen, old_claim, keep_label=_gets_erased(saved)),
@@ -175,6 +173,16 @@ def _reclaim(seen: Observation) -> Step | Outcome | None:
     }
     spec = {RECLAIM_POLICY: saved.reclaim_policy, "claimRef": old_claim.as_patch()}
     return Patch(VOLUME, volume, {"metadata": meta, "spec": spec}, then=reclaimed)
+
+
+def _spare_if_wanted(seen: Observation) -> Step | None:
+    """Leaves a reserved volume to its claim, which may be too new for the cache."""
+    saved, old_claim = seen.saved, custody.old_claim_ref(seen.record, seen.saved)
+    if volumes.would_pass_for_other_data(seen):
+        return seen.confirm(Address(CLAIM, old_claim.namespace, old_claim.name))
+    message = f"Someone has reserved volume {saved.name} for another claim, so it is not erased"
+    taken = volumes.give_back(seen, saved.reclaim_policy, Note("VolumeTaken", message))
+    return seen.confirm(seen.holder_address) or taken
 
 
 def _see_it_go(seen: Observation) -> Step | Outcome:

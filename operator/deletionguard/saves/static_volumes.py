@@ -3,7 +3,7 @@
 import re
 
 from deletionguard.api.record import Record
-from deletionguard.cache.graph import Index
+from deletionguard.cache.index import Index
 from deletionguard.cache.state import RecordIndex
 
 _PROVISIONED = re.compile(r".+-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")  # A prefix, and a claim's UID.

@@ -7,7 +7,7 @@ import orjson
 
 from deletionguard.api import names
 from deletionguard.api.resources import SNAPSHOT, SNAPSHOT_CONTENT, STORAGE_CLASS, Obj, Resource
-from deletionguard.cache.graph import Index
+from deletionguard.cache.index import Index
 from deletionguard.cache.objects import ApiObject
 from deletionguard.cache.packing import Packer
 from deletionguard.kube.client import Client

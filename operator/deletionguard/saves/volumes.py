@@ -85,7 +85,27 @@ def repair(seen: Observation) -> Step | None:
             return retain(seen, old_claim._replace(uid=""))
         case BindingState.LEFT_BY_CLAIM:
             return _take_back(seen, old_claim)
+        case BindingState.RESERVED if would_pass_for_other_data(seen):
+            message = (
+                f"Volume {saved.name} is not left reserved for the name {old_claim.name}, which leads to "
+                "other data. Use `restore --uid` to go back to it"
+            )
+            return retain(seen, old_claim, then=Revise(note=Note("VolumeParked", message)))
     return retain(seen)
+
+
+def would_pass_for_other_data(seen: Observation) -> bool:
+    """The binder gives a reserved volume to the next claim of its name, even one that asks for a snapshot.
+
+    That is wrong if a later claim has had the name, or if the disk may be erased and a snapshot has the data.
+    """
+    record, volume = seen.record, seen.volume
+    old_name = custody.old_claim_ref(record, seen.saved)._replace(uid="")
+    is_superseded = record.status.lineage is not None and not record.leads_from_its_name
+    has_snapshot = any(each.state == "Ready" for each in record.status.snapshots) and not record.status.purged
+    is_let_go = seen.saved.state == "Releasing" and has_snapshot
+    is_asked_for = volume.is_declared or seen.claim(*old_name[:2]).volume_name == volume.name
+    return (is_superseded or is_let_go) and volume.claim_ref == old_name and not is_asked_for
 
 
 def _take_back(seen: Observation, old_claim: ClaimRef) -> Step | None:

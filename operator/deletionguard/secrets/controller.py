@@ -6,7 +6,7 @@ from deletionguard.api import names
 from deletionguard.api.resources import CLAIM, SECRET, Obj
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.events import Events
-from deletionguard.cache.graph import Index
+from deletionguard.cache.index import Index
 from deletionguard.cache.state import ClusterState
 from deletionguard.cache.times import earliest, seconds_until
 from deletionguard.cache.watched import WatchedObject

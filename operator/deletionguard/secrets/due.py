@@ -6,11 +6,13 @@ its own. The webhook, the leader and a restore all ask here.
 
 from collections.abc import Iterator
 from datetime import timedelta
+from itertools import chain
 
 from deletionguard.api import names
 from deletionguard.api.record import RECREATE, Record, Restore
 from deletionguard.api.resources import is_built_in
 from deletionguard.api.secret_fillers import filler_of
+from deletionguard.cache.objects import ApiObject
 from deletionguard.cache.state import ClusterState
 from deletionguard.cache.watched import WatchedObject
 from deletionguard.restores.coming_back import due_save
@@ -18,21 +20,22 @@ from deletionguard.restores.lineage import ClaimName
 from deletionguard.saves import catalog
 from deletionguard.secrets import needs
 from deletionguard.secrets.index import KeptSecret, SecretIndex, SecretOrigin
-from deletionguard.secrets.values import Secret
+from deletionguard.secrets.values import Secret, is_sync_tool
 
 # A sync that has made the claim may be about to make the Secret, and its CREATE would fail on ours.
 SYNC_MAKES_IT_IN = timedelta(seconds=3)
 
 
 def fitting_copy(state: ClusterState, new: Secret, *, counts_saves: bool) -> KeptSecret | None:
-    """Returns the newest copy of the Secret's name whose data is there, or else is due back."""
+    """Returns the newest copy of the Secret's name whose data is mounted, or else there, or else due back."""
     if any(claims_using(state, new)):
         return None
     copies = state.index(SecretIndex).of_source(new.namespace, new.name)
     copies.sort(key=lambda kept: kept.origin.kept_at, reverse=True)
-    there = next((kept for kept in copies if _data_is_there(state, kept.origin)), None)
+    there = [kept for kept in copies if _data_is_there(state, kept.origin)]
+    mounted = (kept for kept in there if _is_mounted(state, kept.origin))
     due = (kept for kept in copies if counts_saves and _claim_is_due_back(state, kept.origin))
-    return there or next(due, None)
+    return next(chain(mounted, there, due), None)
 
 
 def is_made_up(state: ClusterState, origin: SecretOrigin, kept: Secret, new: Secret) -> bool:
@@ -42,10 +45,18 @@ def is_made_up(state: ClusterState, origin: SecretOrigin, kept: Secret, new: Sec
     both cases, so its write counts as meant only if it edits the Secret of an application that stays.
     """
     is_other_kind = (new.type, filler_of(new.metadata)) != (kept.type, filler_of(kept.metadata))
-    if new.wants_own_values or is_other_kind or new.annotations.get(names.PUT_BACK) == origin.uid:
+    if new.wants_own_values or is_other_kind or origin.is_named_by(new.annotations.get(names.PUT_BACK)):
         return False
     signs_of_purpose = new.uid == origin.uid, needs.has_surviving_user(state, origin)
     return new.awaits_values or not (all if new.is_from_chart else any)(signs_of_purpose)
+
+
+def was_replaced_under_application(state: ClusterState, claim: WatchedObject, secret: Secret) -> bool:
+    """Finds a rotation that left no copy, as when the restored claim had no guard for a while."""
+    is_by_hand = not (is_sync_tool(secret.data_manager) or secret.metadata.get("ownerReferences"))
+    is_later = secret.created_at > ApiObject(claim.unpacked()).created_at
+    is_at_work = needs.is_in_use(state, claim) and not state.restoring[claim.namespace, claim.name]
+    return is_by_hand and is_later and is_at_work
 
 
 def claims_using(state: ClusterState, secret: Secret) -> Iterator[WatchedObject]:
@@ -87,6 +98,21 @@ def source_of_secrets(state: ClusterState, record: Record, restore: Restore) -> 
     )
 
 
+def put_back_with(state: ClusterState, claim: WatchedObject, secret: Secret) -> KeptSecret | None:
+    """Returns the copy whose values the Secret was given when this claim was restored."""
+    running = (state.records[uid] for uid in state.restoring[claim.namespace, claim.name])
+    for record in (*state.restored_from(claim.uid), *running):
+        for restore in record.status.restores:
+            is_running = restore.active and (restore.namespace, restore.name) == (claim.namespace, claim.name)
+            source = source_of_secrets(state, record, restore)
+            may_have_it = restore.may_copy_secrets or stays_at_home(state, source, restore)
+            if (restore.made == claim.uid or is_running) and may_have_it:  # Anyone can write the mark.
+                kept = needs.saved_with(state, source, restore.claim).get(secret.name)
+                if kept and kept.origin.is_named_by(secret.annotations.get(names.PUT_BACK)):
+                    return kept
+    return None
+
+
 def missing_for(state: ClusterState, newcomer: WatchedObject) -> dict[str, bool]:
     """Returns the missing Secrets that a new object may need, and for each whether it was their owner."""
     index, namespace = state.index(SecretIndex), newcomer.namespace
@@ -112,6 +138,12 @@ def _data_is_there(state: ClusterState, origin: SecretOrigin) -> bool:
         and (restore.active or _still_lacks(state, needs.live(state, restore.made or ""), origin))
         for restore in record.status.restores
     )
+
+
+def _is_mounted(state: ClusterState, origin: SecretOrigin) -> bool:
+    record = state.records.get(origin.claim_uid)
+    claims = [restore.name for restore in record.status.restores] if record else []
+    return any(state.graph.mounting(origin.namespace, name) for name in claims or [origin.claim])
 
 
 def _still_lacks(state: ClusterState, restored: WatchedObject | None, origin: SecretOrigin) -> bool:

@@ -8,7 +8,7 @@ from deletionguard.api.secret_fillers import filler_of
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.secrets import copies, due, needs
 from deletionguard.secrets.index import KeptSecret, SecretIndex
-from deletionguard.secrets.values import Secret
+from deletionguard.secrets.values import Secret, overwritten_keys
 
 
 class SecretNews(NamedTuple):
@@ -46,6 +46,19 @@ async def settle(cluster: ClusterAccess, live: Secret) -> SecretNews | None:
     if live.awaits_values:
         await copies.write(cluster, live, {}, {})
     return None
+
+
+async def undo_overwrite(cluster: ClusterAccess, kept: KeptSecret, live: Secret) -> SecretNews | None:
+    """Mends what a sync tool has written past the pin, as self-heal will while the operator is down."""
+    if not live.pinned_keys:
+        return None
+    old = await copies.read_kept(cluster, kept)
+    pinned = {key: old.data[key] for key in overwritten_keys(old, live)}
+    if not pinned:
+        return None
+    outcome = await copies.overwrite(cluster, kept.origin, live, pinned, {})
+    message = f"Secret {live.name} had its pinned values changed by a sync tool, and {outcome}"
+    return SecretNews("SecretRepaired", message, live.metadata["resourceVersion"])
 
 
 async def give(cluster: ClusterAccess, kept: KeptSecret, old: Secret, live: Secret) -> SecretNews | None:

@@ -10,7 +10,7 @@ from deletionguard.api import names
 from deletionguard.api.base import Model, Time
 from deletionguard.api.resources import SECRET, Obj
 from deletionguard.api.secret_fillers import EXTERNAL_SECRETS, filler_of
-from deletionguard.cache.graph import Index
+from deletionguard.cache.index import Index
 from deletionguard.cache.objects import ApiObject
 from deletionguard.cache.vault_cache import VaultCache
 
@@ -36,11 +36,21 @@ class SecretOrigin(Model):
     unneeded_since: Time | None = None
     set_aside: bool = False  # Values that were replaced. They never come back by themselves.
     snapshot_of: str | None = None  # With that: the record whose snapshot of the live claim they go with.
+    replaced_by: str | None = None  # Or the ID of the restore that replaced them. Each has its own copy.
+
+    @property
+    def mark(self) -> str:
+        """Names these values, on a Secret that has been given them."""
+        return f"{self.uid}/{self.version}"
+
+    def is_named_by(self, mark: str | None) -> bool:
+        return mark in (self.mark, self.uid)  # A mark of format 2 has no version.
 
     @property
     def copy_name(self) -> str:
         prefix = "replaced" if self.set_aside else "kept"
-        identity = names.digest(self.claim_uid, self.name, *filter(None, [self.snapshot_of]), length=16)
+        occasion = filter(None, [self.snapshot_of, self.replaced_by])
+        identity = names.digest(self.claim_uid, self.name, *occasion, length=16)
         return f"{prefix}-{names.slug(self.namespace, 40)}-{names.slug(self.name, 40)}-{identity}"
 
 

@@ -9,10 +9,10 @@ from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.objects import ApiObject
 from deletionguard.cache.watched import WatchedObject
 from deletionguard.kube.client import ApiError
-from deletionguard.secrets import copies, giving, needs
+from deletionguard.secrets import copies, due, giving, needs
 from deletionguard.secrets.giving import SecretNews
 from deletionguard.secrets.index import KeptSecret, LiveSecret, SecretIndex, SecretOrigin
-from deletionguard.secrets.values import Secret, overwritten_keys
+from deletionguard.secrets.values import Secret
 
 
 @dataclass
@@ -51,17 +51,18 @@ class SecretMirror:
     async def _may_follow(self, copy: KeptSecret | None, live: Secret) -> bool:
         if copy is None:
             is_next = needs.is_of_next_installation(live.created_at, self.claim)
-            return not is_next and await self._stands(live)
+            is_own = due.was_replaced_under_application(self.cluster.state, self.claim, live)
+            return not is_next and (is_own or await self._stands(live))
         origin, marks = (
             copy.origin,
             (live.annotations.get(names.PUT_BACK), live.annotations.get(names.EDITED)),
         )
         if (live.uid, *marks) == (origin.uid, origin.put_back, origin.edited):
-            return not await self._undo_overwrite(copy, live)
+            return self._is_no_news(await giving.undo_overwrite(self.cluster, copy, live))
         # A restore that sets this claim aside gives the Secret the values of the older claim.
         if not await self._claim_is_not_terminating():
             return False
-        if origin.uid in (live.uid, live.annotations.get(names.PUT_BACK)):
+        if origin.uid == live.uid or origin.is_named_by(live.annotations.get(names.PUT_BACK)):
             return True
         if not await self._stands(live):
             return False
@@ -75,21 +76,13 @@ class SecretMirror:
 
     async def _stands(self, live: Secret) -> bool:
         """Says whether a Secret that is new to this claim keeps the values that it was written with."""
-        if news := await giving.settle(self.cluster, live):
-            self.news.append(news)
-        return news is None
+        given = due.put_back_with(self.cluster.state, self.claim, live)
+        news = await giving.undo_overwrite(self.cluster, given, live) if given else None
+        return self._is_no_news(news or await giving.settle(self.cluster, live))
 
-    async def _undo_overwrite(self, copy: KeptSecret, live: Secret) -> bool:
-        """Says whether a sync tool had got past the pin, as self-heal will while the operator is down."""
-        if not live.pinned_keys:
-            return False
-        old = await copies.read_kept(self.cluster, copy)
-        pinned = {key: old.data[key] for key in overwritten_keys(old, live)}
-        if pinned:
-            outcome = await copies.overwrite(self.cluster, copy.origin, live, pinned, {})
-            message = f"Secret {live.name} had its pinned values changed by a sync tool, and {outcome}"
-            self.news.append(SecretNews("SecretRepaired", message, live.metadata["resourceVersion"]))
-        return bool(pinned)
+    def _is_no_news(self, news: SecretNews | None) -> bool:
+        self.news += filter(None, [news])
+        return news is None
 
     async def _claim_is_not_terminating(self) -> bool:
         """Read afresh: the watch of Secrets may be ahead of the watch of claims."""

@@ -15,6 +15,7 @@ from deletionguard.cache.record_update import RecordUpdate
 from deletionguard.cache.times import after
 from deletionguard.cache.watched import WatchedObject
 from deletionguard.guards.coverage import Hold
+from deletionguard.guards.only_copy import makes_claim
 from deletionguard.kube.client import ApiError
 from deletionguard.restores.outcomes import not_yet
 from deletionguard.saves.catalog import Save, inherits
@@ -119,10 +120,12 @@ def _report(update: RecordUpdate, restore: Restore, notes: list[str]) -> None:
 
 
 def _is_too_early(update: RecordUpdate, restore: Restore) -> bool:
-    """Says whether the claim that it replaces is still there, or the new one was only asked of a webhook."""
+    """Says whether another claim has the name, or the new one was only asked of a webhook."""
     claim = update.cluster.state.graph.claim(restore.namespace, restore.name)
     if claim and claim.uid == restore.replaces:
         return True
+    if claim and not claim.deleted_at and not makes_claim(update.record, claim):
+        return True  # Another claim has taken the name, and the restore will fail.
     return (
         restore.id == RECREATE and not restore.asked_for and (claim is None or claim.deleted_at is not None)
     )
@@ -189,7 +192,8 @@ async def _settle_same_name(
     elif await copies.is_refilled(cluster, live):
         why = "a controller fills it"
     else:
-        news = await giving.give(cluster, kept, old, live)
+        by_this_restore = origin.model_copy(update={"replaced_by": restore.id})
+        news = await giving.give(cluster, kept._replace(origin=by_this_restore), old, live)
         return news.message if news else None
     return f"Secret {live.name} is not as it was saved, and was not changed because {why}. {_where(kept)}"
 

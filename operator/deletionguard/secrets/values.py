@@ -95,7 +95,7 @@ def is_sync_tool(manager: str) -> bool:
 
 def put_back_marks(origin: SecretOrigin, pinned_keys: list[str]) -> dict[str, str]:
     pin = {names.PINNED_KEYS: ",".join(pinned_keys)} if pinned_keys else {}
-    return {names.PUT_BACK: origin.uid, **pin}
+    return {names.PUT_BACK: origin.mark, **pin}
 
 
 class PinnedWrite(NamedTuple):
