@@ -89,6 +89,21 @@ def test_after_a_refused_scale_down_the_pods_run_on_their_data(kube, ns, tmp_pat
     assert all(steps.is_whole(kube, claim) for claim in claims)
     for claim in claims:
         assert "scaled up again" in kube.record(claim, "Expired")["status"]["message"]
+    assert "0 of 1 approvals" not in kube.cli("status", "pvc/data-db-1", "-n", ns).stdout
     assert "no deletion" in steps.failed(kube.act("Approve", claims[0]))
     steps.succeeded(kube.act("Cancel", claims[0]))
     assert not kube.run(kube.sandbox.operator_account.client.can("delete", CLAIM, ns))
+
+
+def test_a_claim_that_a_deleted_set_still_owns_outlasts_its_guard_once_the_set_is_back(kube, ns):
+    workload, claim, data = steps.database(kube, ns)
+    guard = kube.protect(ns, claim, gates=[steps.APPROVAL])
+    kube.delete(workload)
+    dead = {**build.target(workload), "uid": workload["metadata"]["uid"], "controller": True}
+    kube.patch(claim, {"metadata": {"ownerReferences": [dead]}})  # As a slow controller leaves it.
+    kube.record(claim, "Pending")
+
+    kube.create(build.statefulset(ns))
+    kube.until(claim, lambda it: "ownerReferences" not in it["metadata"])
+    kube.protected(kube.patch(guard, {"spec": {"mode": "Disabled"}}), 0)
+    assert kube.read(claim) == data

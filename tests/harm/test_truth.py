@@ -61,11 +61,25 @@ def test_a_namespace_that_is_stuck_on_a_snapshot_says_how_to_let_the_revert_thro
     override = f"kubectl deletionguard override pvc/data -n {ns}"
     said_everywhere(viewer, ns, ("pvc/data", f"ns/{ns}"), "snapshot quota exceeded", "already safe", override)
     assert "Nothing of this object is saved" not in viewer.cli("status", f"ns/{ns}").stdout
+    assert ": let through" in kube.cli("status", f"ns/{ns}").stdout
     assert "deletionguard restore" not in viewer.cli("status", "pvc/data", "-n", ns).stdout
     kube.cli(*command_in(override, "override"), "--reason", "the revert is waiting", "--yes")
     kube.gone(NAMESPACE, None, ns)
     assert disk.is_intact()
     assert names.WAITING not in kube.record(disk.claim)["status"]["volume"]["claim"].get("annotations", {})
+
+
+@pytest.mark.standin
+def test_restore_of_a_workload_that_is_still_held_says_so(kube, ns):
+    snapshots, (workload, _, _) = SlowSnapshots(kube), steps.database(kube, ns)
+    kube.protect(ns, workload, count=2, gates=[steps.snapshot_with(snapshots.snapshot_class)])
+    snapshots.stall()
+    kube.delete(workload)
+    steps.gate_of(kube, workload, "Waiting")
+    said = kube.execute("deletionguard", "restore", "statefulset/db", "-n", ns, "--yes", check=False)
+    assert "is held, and nothing of it is saved yet" in said.stderr
+    snapshots.resume()
+    kube.gone(workload)
 
 
 def test_a_claim_that_waits_for_its_save_says_what_it_awaits(kube, ns):

@@ -34,18 +34,25 @@ def _members(stateful_set: WatchedObject) -> Iterator[tuple[str, str]]:
             yield f"{stateful_set.name}-{ordinal}", f"{template}-{ordinal}"
 
 
+def has_passing_owner(state: ClusterState, claim: WatchedObject) -> bool:
+    """Says whether a pod owns it, or a StatefulSet that has gone. The garbage collector will come for it."""
+    return any(
+        owner.group_kind == POD.group_kind
+        or (owner.group_kind == STATEFUL_SET.group_kind and owner.uid not in state.graph.by_uid)
+        for owner in claim.owners
+    )
+
+
 def stale_owners(state: ClusterState, stateful_set: WatchedObject) -> dict[WatchedObject, str]:
-    """Returns the guarded claims that the set wants again, each with the UID of the dead pod that owns it."""
+    """Returns the guarded claims that the set wants again, each with the UID of a dead pod or earlier set."""
     stale: dict[WatchedObject, str] = {}
     for pod, name in _members(stateful_set):
         claim = state.graph.claim(stateful_set.namespace, name)
         if claim is None or not claim.held or claim.deleted_at:
             continue
+        its_own = (POD.group_kind, pod), (STATEFUL_SET.group_kind, stateful_set.name)
         for owner in claim.owners:
-            if (owner.group_kind, owner.name) == (
-                POD.group_kind,
-                pod,
-            ) and owner.uid not in state.graph.by_uid:
+            if (owner.group_kind, owner.name) in its_own and owner.uid not in state.graph.by_uid:
                 stale[claim] = owner.uid
     return stale
 
@@ -63,6 +70,6 @@ def was_scaled_up_again(state: ClusterState, record: Record, obj: WatchedObject)
     if not obj.is_a(CLAIM) or last.through or last.by.username not in people.GARBAGE_COLLECTORS:
         return None
     had_pod = any(owner.group_kind == POD.group_kind for owner in record.spec.workloads)
-    if not had_pod or any(owner.group_kind == POD.group_kind for owner in obj.owners):
+    if not had_pod or has_passing_owner(state, obj):
         return None
     return next(iter(sets_wanting(state, obj)), None)

@@ -55,14 +55,15 @@ class ScalingController:
             )
             self._cluster.view.put_ahead_of_watch(STATEFUL_SET, answer)
 
-    async def _disown(self, stateful_set: WatchedObject, claim: WatchedObject, pod_uid: str) -> bool:
-        """Takes the dead pod off the claim's owners, as the set would have if the pod had been alive."""
+    async def _disown(self, stateful_set: WatchedObject, claim: WatchedObject, owner_uid: str) -> bool:
+        """Takes a dead owner off the claim, which the garbage collector would delete once it may."""
         client = self._cluster.client
         live = await client.get(STATEFUL_SET, stateful_set.namespace, stateful_set.name)
-        if not live or WatchedObject.of(STATEFUL_SET, live).facts != stateful_set.facts:
+        present = WatchedObject.of(STATEFUL_SET, live) if live else None
+        if not present or (present.uid, present.facts) != (stateful_set.uid, stateful_set.facts):
             return False  # The watch is behind, and this may be the scale-down itself.
         raw = claim.unpacked()
-        owners = [it for it in ApiObject(raw).metadata["ownerReferences"] if it["uid"] != pod_uid]
+        owners = [it for it in ApiObject(raw).metadata["ownerReferences"] if it["uid"] != owner_uid]
         # Some clusters let only those change an owner who may delete what they write to. With the status,
         # that takes no right to delete a claim.
         answer = await client.change(CLAIM, raw, {"metadata": {"ownerReferences": owners}}, sub="status")

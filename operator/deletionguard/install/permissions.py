@@ -67,7 +67,7 @@ OPERATOR = Role(
         Grant(
             "patch delete",
             (r.CLAIM,),
-            "Take a dead pod off a claim's owners when a refused scale-down is reverted. Some clusters ask"
+            "Take a dead pod or set off a claim's owners when a refusal is reverted. Some clusters ask"
             " for `delete` for that; on the status, it deletes nothing.",
             sub="status",
         ),

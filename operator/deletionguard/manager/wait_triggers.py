@@ -44,8 +44,7 @@ def _claim_changed(
     if claim.was_applied_again:
         state.index(AppliedClaims).uids.add(claim.uid)
         scheduler.soon(DeletionWork(claim.uid))
-    is_owned_by_pod = any(owner.group_kind == POD.group_kind for owner in claim.owners)
-    if (has_gone and claim.uid in state.records) or (claim.held and is_owned_by_pod):
+    if (has_gone and claim.uid in state.records) or (claim.held and scaling.has_passing_owner(state, claim)):
         for stateful_set in scaling.sets_wanting(state, claim):
             scheduler.soon(ScalingWork(stateful_set.uid))
 
