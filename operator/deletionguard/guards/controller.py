@@ -120,8 +120,8 @@ class GuardController:
         is_protecting = _is_new(guard) and self._may_have_more_to_hold(inventory, settled_kinds)
         if is_protecting:
             self._protecting.add(key)
-            if inventory.protected < 100:
-                return after(now, 1)  # A moment's work is not worth a status of its own.
+            if inventory.protected < 100:  # A moment's work is not worth a status of its own.
+                return after(now, max(1, self._progress_pause(key)))
         await self._mark_parents(key)
         records = sorted(
             (self._cluster.state.records[uid] for uid in self._cluster.state.open_records[key]),
@@ -140,7 +140,7 @@ class GuardController:
         await self._report(key, guard, found, status)
 
         if is_protecting:
-            return after(now, self._scheduler.guard_pause(key))
+            return after(now, self._progress_pause(key))
         awaits_grant = any(
             (not checked.is_sound, inventory.problems, found.claimless and inventory.unfollowed)
         )
@@ -150,6 +150,10 @@ class GuardController:
             _end_of_lingering(inventory, now),
             after(now, _RECHECK) if awaits_grant else None,
         )
+
+    def _progress_pause(self, key: GuardKey) -> float:
+        """New guards take turns to report, or many of them would starve the work that they wait for."""
+        return self._scheduler.guard_pause(key) * len(self._protecting)
 
     def _settled_kinds(self, key: GuardKey) -> list[Resource] | None:
         """Returns the guard's stored kinds, if every object of them has its finalizers."""

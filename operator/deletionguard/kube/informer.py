@@ -9,6 +9,7 @@ from deletionguard.api.resources import Obj, Resource
 from deletionguard.kube.client import ApiError, Client
 
 Key = tuple[str, str]  # Namespace (empty for a cluster-scoped object) and name.
+_PAGE = 100  # All kinds are listed at once, and a parsed page of records takes megabytes.
 _LONGEST_PAUSE = 5.0
 
 
@@ -109,6 +110,7 @@ class Informer:
             labels=self.labels,
             fields=self.fields,
             metadata_only=self.metadata_only,
+            limit=_PAGE,
         ):
             version = page["metadata"].get("resourceVersion", "")
             for item in page["items"]:
