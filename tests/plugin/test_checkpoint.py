@@ -188,10 +188,6 @@ def test_a_checkpoint_that_cannot_be_restored_costs_no_claim(kube, ns):
     assert kube.list(GUARD, ns) == []
 
 
-def slow_to_go(kube, claim):
-    kube.patch(claim, {"metadata": {"finalizers": [*kube.get(claim)["metadata"]["finalizers"], SLOW]}})
-
-
 def is_saved(claim):
     return claim["metadata"]["finalizers"] == [SLOW]
 
@@ -201,7 +197,7 @@ def test_a_sync_that_creates_the_claim_first_gets_the_checkpoint_whatever_source
     kube.cli("checkpoint", "pvc/data", "-n", ns)
     kube.fill(claim)
     kube.until(kube.create(build.snapshot(ns, "bad", of="data")), lambda it: it["status"]["readyToUse"])
-    slow_to_go(kube, claim)
+    kube.add_finalizer(claim, SLOW)
 
     with running(kube, "restore", "pvc/data", "-n", ns, "--replace", "--yes") as command:
         kube.until(claim, is_saved)
@@ -223,7 +219,7 @@ def test_a_claim_that_is_replaced_stays_reserved_without_the_command_and_the_ope
     kube.protect(ns, claim, gates=[RETAIN], restoreOnRecreate=False)
     taken = as_json(kube, "checkpoint", "pvc/data", "-n", ns)
     kube.fill(claim)
-    slow_to_go(kube, claim)
+    kube.add_finalizer(claim, SLOW)
 
     with running(kube, "restore", "pvc/data", "-n", ns, "--replace", "--uid", taken["uid"], "-y") as command:
         kube.until(claim, is_saved)

@@ -51,8 +51,7 @@ def _handle(kube, claim):
 
 def test_a_finalizer_that_outlives_its_operator_is_released_and_no_other(kube, outage):
     ns, claim, data, _ = outage["live"]
-    finalizers = kube.get(claim)["metadata"]["finalizers"]
-    kube.patch(claim, {"metadata": {"finalizers": [*finalizers, "example.com/theirs"]}})
+    kube.add_finalizer(claim, "example.com/theirs")
     tenant = kube.tenant(ns, "admin")
     assert "release pvc/data" in fails(tenant, Code.FAILED, "delete", "pvc/data")
     assert "`override`" in fails(tenant, Code.FORBIDDEN, "release", "pvc/data", *WHY, "--yes")

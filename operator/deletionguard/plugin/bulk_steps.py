@@ -1,5 +1,7 @@
 """Which of the saves that `bulk` has chosen are restored, given what is in the namespace now."""
 
+from dataclasses import replace
+
 from deletionguard.api import names
 from deletionguard.api.record import Record
 from deletionguard.api.resources import RECORD
@@ -37,7 +39,8 @@ async def steps_for(
 async def _bulk_step(
     records: Records, request: RestoreRequest, save: Save, namespace: ApiObject
 ) -> RestoreStep | Skipped:
-    if await _crosses_into_new_namespace(records.client, request, save, namespace):
+    crosses = _crosses_into_new_namespace(request, save, namespace)
+    if crosses and not await _is_inherited(records.client, save):
         why = f"namespace {save.namespace} has been created again since, and may be another team's"
         return Skipped(save, why, "--trust-namespace-name")
     step = await step_for(records, request, save)
@@ -48,15 +51,15 @@ async def _bulk_step(
         live = await objects.if_allowed(saves.target_of(save).get(records.client))
         if live is None or objects.uid_of(live) != successor.uid:
             return Skipped(save, "it has come back once, and that claim was deleted without a save")
-    return step
+    return replace(step, only_if_inherited=crosses)
 
 
-async def _crosses_into_new_namespace(
-    client: Client, request: RestoreRequest, save: Save, namespace: ApiObject
-) -> bool:
+def _crosses_into_new_namespace(request: RestoreRequest, save: Save, namespace: ApiObject) -> bool:
     if request.trust_namespace_name or not namespace or request.destination != save.namespace:
         return False
-    if save.record.spec.namespace_uid in (namespace.uid, namespace.annotations.get(names.STANDS_FOR)):
-        return False
-    # The operator puts a copy into a namespace that inherits the save.
-    return not await objects.if_allowed(client.get(RECORD, save.namespace, save.record.name))
+    return save.record.spec.namespace_uid not in (namespace.uid, namespace.annotations.get(names.STANDS_FOR))
+
+
+async def _is_inherited(client: Client, save: Save) -> bool:
+    """The operator puts a copy into a namespace that inherits the save, and removes it a little late."""
+    return bool(await objects.if_allowed(client.get(RECORD, save.namespace, save.record.name)))

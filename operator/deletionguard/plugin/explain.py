@@ -218,13 +218,14 @@ def _protection(target: Target, live: Obj) -> str:
     return "protected for the guarded objects in it" if objects.is_protected(live) else "not guarded"
 
 
-def show_record(record: Record) -> None:
+def show_record(record: Record, *, is_still_there: bool = False) -> None:
     request, status = record.spec.request, record.status
     through = f", through {objects.spell_ref(request.through)}" if request.through else ""
-    say(f"Deletion asked by {request.by.username} {words.ago(request.at)}{through}: {status.phase}")
+    phase = "let through" if is_still_there and status.phase == "Deleted" else status.phase
+    say(f"Deletion asked by {request.by.username} {words.ago(request.at)}{through}: {phase}")
     if status.message:
         say(f"  {status.message}")
-    if status.gates:
+    if status.gates and status.phase not in ("Expired", "Cancelled"):  # Nothing waits for those gates.
         say()
         rows = [[words.gate_name(gate), gate.type, gate.state, gate.message] for gate in status.gates]
         table(["GATE", "TYPE", "STATE", "MESSAGE"], rows, "  ")
@@ -243,7 +244,7 @@ def show(found: Explanation) -> None:
     protection = f", {_protection(found.target, found.live)}" if found.live else ""
     say(f"{found.target.located}: {found.state}{' but waiting' * found.is_waiting}{protection}", "bold")
     if found.record:
-        show_record(found.record)
+        show_record(found.record, is_still_there=found.live is not None)
     elif found.waits:
         pass  # They say more than that no deletion is on record.
     elif found.state == "Live":

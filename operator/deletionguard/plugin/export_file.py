@@ -76,7 +76,7 @@ class ExportFile(Model):
 
 def export(records: Sequence[Record]) -> Obj:
     snapshots, volumes, described = [], [], {}
-    by_uid = {record.spec.target.uid: record for record in records}
+    left_out = {record.spec.target.uid: record for record in records if not record.holds_data}
     for record in (record for record in records if record.holds_data):
         status = record.status
         origin = {"record": record.name, "claimNamespace": record.spec.target.namespace}
@@ -87,7 +87,7 @@ def export(records: Sequence[Record]) -> Obj:
             spec=record.spec,
             cluster=status.cluster,
             restore_on_recreate=status.restore_on_recreate,
-            lineage=lineage.across_gaps(record, by_uid),
+            lineage=lineage.across_gaps(record, left_out),
             purged=status.purged is not None,
         ).dump()
     return {

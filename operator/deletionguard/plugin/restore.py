@@ -75,7 +75,7 @@ async def _build(builder: actions.ActionBuilder, request: RestoreRequest, step: 
     return await builder.build(
         saves.target_of(save),
         uid=checkpoint_catalog.uid_of(save),
-        records=[save.record],
+        records=[] if step.only_if_inherited else [save.record],
         restore=request.options(step.newer),
     )
 

@@ -21,7 +21,7 @@ from deletionguard.plugin.restore_request import RestoreRequest, RestoreStep
 from deletionguard.plugin.terminal import note
 from deletionguard.plugin.waiting import Waiter
 from deletionguard.saves import checkpoint_catalog
-from deletionguard.saves.catalog import saves_in
+from deletionguard.saves.catalog import Save, saves_in
 
 _RECORD_SECONDS = 10
 _SUBDOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
@@ -185,13 +185,19 @@ def _show_step(request: RestoreRequest, step: RestoreStep) -> None:
             "  - there is no snapshot, so the new claim gets the only copy. "
             "If you delete that claim, the volume is saved again"
         )
-    if (secrets := ", ".join(save.record.status.secrets or ())) and request.brings_secrets(save):
-        note(f"  - put Secret {secrets} into {request.destination}, unless an application there has its own")
-    elif secrets and not request.as_snapshot:
-        note(f"  - leave Secret {secrets} behind. To copy that too, add --with-secrets")
+    _show_secrets(request, save)
     if step.refusal:
         note(f"  - this will be refused: {step.refusal}")
     if step.newer:
         note(f"  - save and delete the present {request.new_claim(save)}, which has its name")
     for pod in step.pods:
         note(f"  - {set_aside.describe_pod(pod)}")
+
+
+def _show_secrets(request: RestoreRequest, save: Save) -> None:
+    if (secrets := ", ".join(save.record.status.secrets or ())) and request.brings_secrets(save):
+        note(f"  - put Secret {secrets} into {request.destination}, unless an application there has its own")
+    elif secrets and not request.as_snapshot:
+        note(f"  - leave Secret {secrets} behind. To copy that too, add --with-secrets")
+    elif not save.final and request.brings_secrets(save):
+        note("  - give the Secrets that are kept with it their values of that time, unless others read them")

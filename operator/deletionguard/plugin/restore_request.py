@@ -60,6 +60,7 @@ class RestoreStep:
     pods: list[Obj] = field(default_factory=list)
     refusal: str | None = None  # The operator will refuse it, so nothing gives way. Other steps go on.
     staying: Obj | None = None  # A live claim that is left as it is.
+    only_if_inherited: bool = False  # It is asked for without rights in the vault, so the operator decides.
 
     @property
     def is_back(self) -> bool:

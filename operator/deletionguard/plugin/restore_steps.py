@@ -56,9 +56,11 @@ def _newest_of_its_lineage(request: RestoreRequest, save: Save, records: dict[st
         is_wanted = last.place == link.place and last.save.has_data and last.lineage.departure != "SetAside"
         return last.save if is_wanted else save
     newest = Target(CLAIM, *place).command("restore", "--to-namespace", save.namespace, "--as", save.name)
+    own = saves.target_of(save)
+    older = f". For the data from before the move: {own.command('restore', '--uid', save.uid)}"
     raise Problem(
-        f"the data of {saves.target_of(save)} has moved on to claim {place}. Once that is deleted: {newest}. "
-        f"For the data from before the move, add --uid {save.uid}"
+        f"the data of {own} has moved on to claim {place}. Once that is deleted: {newest}"
+        + (older if save.has_data else "")
     )
 
 
@@ -90,8 +92,15 @@ async def _mention_other_members(records: Records, workload: Target, going_back_
 
 async def nothing_saved(records: Records, request: RestoreRequest) -> Problem:
     target = request.target
-    live = await objects.if_allowed(target.get(records.client)) if target.resource == CLAIM else None
-    if live and objects.is_terminating(live) and not objects.guards_on(live):
+    live = await objects.if_allowed(target.get(records.client))
+    is_going = live is not None and objects.is_terminating(live)
+    if live and is_going and objects.guards_on(live) and not (request.uid or request.since):
+        return Problem(
+            f"{target.located} is held, and nothing of it is saved yet. Restore it once it has gone. "
+            f"To follow that: {target.command('status')}",
+            Code.NOT_FOUND,
+        )
+    if live and is_going and target.resource == CLAIM and not objects.guards_on(live):
         volume = live["spec"].get("volumeName", "VOLUME")
         patch = '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}'
         return Problem(
@@ -152,7 +161,7 @@ def _check_it_changes_something(
 
 
 def _is_passed_over(step: RestoreStep) -> bool:
-    if step.staying is None or saves.is_restored_as(step.save, step.staying):
+    if step.staying is None or step.is_back:
         return False
     claim = saves.target_of(step.save)
     note(f"{claim} is live, and stays. To go back to its snapshot: {claim.command('restore', '--replace')}")

@@ -57,6 +57,7 @@ def _guard_summary(guard: Obj, health: OperatorHealth) -> Obj:
         "ready": _is(conditions, "Ready", "True") and not health.problem,
         "degraded": _is(conditions, "Degraded", "True"),
         "problems": list(dict.fromkeys(problems)),
+        "warnings": status.get("warnings", []),
     }
 
 
@@ -226,14 +227,20 @@ def _state(obj: Obj, pending: set[tuple[str, str]]) -> str:
     return "Waiting" if (obj["namespace"], obj["object"]) in pending else "Live"
 
 
+def _show_guards(report: Obj) -> None:
+    guards, keys = report["guards"], ("name", "mode", "protected", "pending", "ready")
+    rows = [[*(guard[key] for key in keys), "; ".join(guard["problems"]) or "-"] for guard in guards]
+    _section(report, ["GUARD", "MODE", "PROTECTED", "PENDING", "READY", "PROBLEM"], guards, rows)
+    warned = [{**guard, "warning": text} for guard in guards for text in guard["warnings"]]
+    _section(report, ["GUARD", "WARNING"], warned, [[each["name"], each["warning"]] for each in warned])
+
+
 def show(report: Obj) -> None:
-    guards, guarded, waiting = report["guards"], report["guarded"], report["waiting"]
+    guarded, waiting = report["guarded"], report["waiting"]
     operator_health.show(OperatorHealth(report["operatorRunning"], report["operatorProblem"]))
     if report["notShown"]:
         warn(report["notShown"])
-    keys = ("name", "mode", "protected", "pending", "ready")
-    rows = [[*(guard[key] for key in keys), "; ".join(guard["problems"]) or "-"] for guard in guards]
-    _section(report, ["GUARD", "MODE", "PROTECTED", "PENDING", "READY", "PROBLEM"], guards, rows)
+    _show_guards(report)
     claims = report["waitingClaims"]
     pending = {(claim["namespace"], claim["object"]) for claim in claims}
     rows = [[obj["object"], ", ".join(obj["guards"]), _state(obj, pending)] for obj in guarded]

@@ -64,4 +64,5 @@ def remains(record: Record) -> str:
         parts.append("restored")
     if record.status.manifest:
         parts.append("manifest")
+    parts += [f"Secret {name}" for name in record.status.secrets or ()]
     return ", ".join(parts) or "-"
