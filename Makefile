@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install version dist demo recording test test-quick test-argocd test-crossplane test-flux test-e2e test-node node-up node-reload node-down lint generate bench faults soak stories no-harm pins
+.PHONY: install version dist demo recording test test-quick test-argocd test-crossplane test-flux test-cert-manager test-e2e test-node node-up node-reload node-down lint generate bench faults soak stories no-harm pins
 
 .venv/ready: requirements/dev.txt pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -69,10 +69,15 @@ test-crossplane: .venv/ready
 	DELETIONGUARD_CROSSPLANE=$(abspath $(or $(CROSSPLANE),$(error name the directory: CROSSPLANE=DIR))) \
 	  unshare --net --map-root-user sh -c 'ip link set lo up && $(BIN)/pytest tests/crossplane $(ARGS)'
 
-# FLUX is the directory of Flux's source-controller and kustomize-controller.
+# See docs/reference/real-node.md for these two.
 test-flux: .venv/ready
 	DELETIONGUARD_FLUX=$(abspath $(or $(FLUX),$(error name the directory: FLUX=DIR))) \
-	  $(BIN)/pytest tests/install/test_flux.py tests/audit/test_differential.py::test_flux $(ARGS)
+	  $(BIN)/pytest tests/install/test_flux.py tests/install/test_flux_helm.py \
+	    tests/audit/test_differential.py::test_flux $(ARGS)
+
+test-cert-manager: .venv/ready
+	DELETIONGUARD_CERT_MANAGER=$(abspath $(or $(CERT_MANAGER),$(error name the directory: CERT_MANAGER=DIR))) \
+	  $(BIN)/pytest tests/install/test_cert_manager.py $(ARGS)
 
 # See docs/reference/real-node.md for these five. A real cluster pulls images and attaches disks, so waits are longer.
 test-e2e: export DELETIONGUARD_PATIENCE ?= 300

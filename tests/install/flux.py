@@ -1,4 +1,4 @@
-"""Real Flux beside a sandbox: the source and kustomize controllers, and a Git server, all on loopback."""
+"""Real Flux beside a sandbox: three of its controllers and a Git server, all on loopback."""
 
 import contextlib
 import http.server
@@ -11,15 +11,7 @@ from tests.install.argocd import _listens, _process
 from tests.support import build, unique, wait_for
 
 NAMESPACE = "flux-system"
-PROGRAMS = os.environ.get("DELETIONGUARD_FLUX")  # The folder that holds both controllers.
-_SOURCES = {
-    "GitRepository": "gitrepositories",
-    "HelmRepository": "helmrepositories",
-    "OCIRepository": "ocirepositories",
-    "HelmChart": "helmcharts",
-    "Bucket": "buckets",
-    "ExternalArtifact": "externalartifacts",
-}
+PROGRAMS = os.environ.get("DELETIONGUARD_FLUX")  # The folder that holds the controllers and their CRDs.
 
 
 def kustomization(name, source, path="./", **spec):
@@ -111,14 +103,9 @@ def _git_server(root):
 
 
 def _prepare(kube):
-    """The CRDs are without Flux's schemas, and so without their defaults."""
     kube.namespace(NAMESPACE)
-    crds = [
-        build.crd(kind, group="source.toolkit.fluxcd.io", plural=plural) for kind, plural in _SOURCES.items()
-    ]
-    for crd in (*crds, build.crd("Kustomization", group="kustomize.toolkit.fluxcd.io")):
-        crd["spec"]["versions"][0]["subresources"] = {"status": {}}
-        kube.define(crd)
+    kube.kubectl("create", "-f", crds := os.path.join(PROGRAMS, "crds"))
+    kube.kubectl("wait", "--for=condition=Established", "-f", crds)
 
 
 def _free_port():
@@ -145,6 +132,7 @@ def running(cluster, tmp_path_factory):
             f"--storage-path={artifacts}",
         ],
         "kustomize-controller": ["--requeue-dependency=2s"],
+        "helm-controller": ["--requeue-dependency=2s"],
     }
     with contextlib.ExitStack() as stack:
         git_port = stack.enter_context(_git_server(tmp_path_factory.getbasetemp()))

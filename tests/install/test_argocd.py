@@ -417,7 +417,7 @@ def test_without_guards_the_hook_is_waited_for_and_leaves_only_the_vault(argo, c
     """Last, since it takes the installation away."""
     crds, operator = installed
     for application in kube.list("application", argocd.NAMESPACE):
-        if application["metadata"]["name"].startswith("shop"):
+        if not application["metadata"]["name"].startswith("deletionguard"):
             kube.patch(application, {"metadata": {"finalizers": None}})
             kube.delete(application)
     for left in kube.list(r.GUARD):

@@ -107,3 +107,10 @@ def test_monitoring_is_optional_and_scrapes_the_service():
     assert monitor["endpoints"][0]["port"] in [port["name"] for port in service["spec"]["ports"]]
     alerts = yaml.safe_load((ROOT / "charts/deletionguard/alerts.yaml").read_text())
     assert only(manifests, "PrometheusRule")["spec"] == alerts
+
+
+@pytest.mark.parametrize("has_flux", [False, True])
+def test_the_uninstall_hooks_log_is_asked_for_only_where_that_cannot_stop_flux(has_flux):
+    manifests = render(IMAGE, *["--api-versions=helm.toolkit.fluxcd.io/v2"] * has_flux)
+    annotations = only(manifests, "Job")["metadata"]["annotations"]
+    assert ("helm.sh/hook-output-log-policy" in annotations) != has_flux

@@ -9,7 +9,10 @@ metadata:
   annotations:
     helm.sh/hook: pre-delete
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+    {{- /* Flux's helm-controller panics at this annotation, and then never finishes the uninstall. */}}
+    {{- if not (.Capabilities.APIVersions.Has "helm.toolkit.fluxcd.io/v2") }}
     helm.sh/hook-output-log-policy: hook-failed,hook-succeeded
+    {{- end }}
 spec:
   backoffLimit: 0
   activeDeadlineSeconds: 900
