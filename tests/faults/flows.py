@@ -117,7 +117,8 @@ def approval(rig, kube, ns):
     obj, _ = steps.guarded_map(kube, ns, {"name": "sign-off", "approval": {"count": 2}})
     first, second = (kube.as_user(build.unique("approver"), ["system:masters"]) for _ in range(2))
     yield
-    assert "0 of 2" in kube.refusal(obj)
+    # A DELETE that meets a starting operator may leave its requester unconfirmed, and asks to be repeated.
+    assert "0 of 2" in wait_for(lambda: "not confirmed" not in (said := kube.refusal(obj)) and said)
     succeeded(kube.ended(submit(first, build.action(ns, "Approve", obj))))
     assert "1 of 2" in wait_for(lambda: "0 of 2" not in (said := kube.refusal(obj)) and said)
     succeeded(kube.ended(submit(second, build.action(ns, "Approve", obj))))

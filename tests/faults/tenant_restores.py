@@ -113,6 +113,8 @@ class TenantRestores(TenantClaims):
         data.deletions = 0
 
     def _adopt(self, data, claim):
+        if data.declared_volume not in (None, claim["spec"]["volumeName"]):
+            self._take_out_of_git(data)  # A manifest that still named it would ask for the older data.
         restored = Data(claim, self._directory(claim), declared_volume=data.declared_volume)
         restored.restored_from = data.claim
         self.live.append(self._fill(restored))

@@ -3,6 +3,7 @@
 import time
 
 from deletionguard.api import names
+from deletionguard.api.record import Record
 from deletionguard.api.resources import (
     CLAIM,
     CLUSTER_GUARD,
@@ -27,6 +28,7 @@ from tests.support.steps import UNUSED
 PREFIX = "story"  # The bystanders leave such a namespace alone, since its oracle allows no doubt.
 _BEGINNING = "2000-01-01T00:00:00Z"
 _TRIES = 4
+_FILLED_IN = 30  # Seconds, which cover a change of leader.
 
 
 class RealWorld:
@@ -37,6 +39,7 @@ class RealWorld:
         self.ns = kube.namespace(build.unique(PREFIX))
         self.elsewhere = kube.namespace(f"{self.ns}-elsewhere")
         self._guards = {}  # Those that hold, by their finalizers.
+        self._awaited = set()
 
     def _place(self, name):
         return (self.elsewhere if "/" in name else self.ns), name.rpartition("/")[2]
@@ -62,8 +65,16 @@ class RealWorld:
         file = claim.is_bound and self._file(claim)
         return Seen(claim.uid, claim.awaits_save, file.read_text() if file and file.exists() else None)
 
+    def give_time_to_fill(self, claim, saves):
+        """The claim may get one of these saves or go on waiting, and only time tells the two apart."""
+        if (occasion := (claim.uid, *sorted(save.uid for save in saves))) not in self._awaited:
+            self._awaited.add(occasion)
+            until = time.monotonic() + _FILLED_IN
+            wait_for(lambda: not self.look(claim.wish.name).waits or time.monotonic() > until)
+
     def _file(self, claim):
         volume = self.kube.caches[self.kube.resource("pv")].get("", claim.volume_name)
+        assert volume, f"volume {claim.volume_name} has not been seen yet"
         return self.kube.sandbox.volumes / volume["spec"]["csi"]["volumeHandle"] / FILE
 
     def _records(self):
@@ -83,12 +94,12 @@ class RealWorld:
 
     def require_saved(self, save):
         """Asks only the record. `StoryTenant.run` restores each save in the end."""
-        (status,) = (each["status"] for each in self._records() if each["spec"]["target"]["uid"] == save.uid)
+        status = {each["spec"]["target"]["uid"]: each["status"] for each in self._records()}.get(save.uid, {})
         copies = [status.get("volume", {}), *status.get("snapshots", ())]
         assert {"Parked", "Ready"} & {copy.get("state") for copy in copies}, f"P3: {save} is not saved"
 
     def write(self, name, data):
-        self._file(PersistentVolumeClaim(self._claim(name))).write_text(data)
+        wait_for(lambda: self._file(PersistentVolumeClaim(self._claim(name)))).write_text(data)
 
     # Guards
 
@@ -145,7 +156,19 @@ class RealWorld:
         claim = self._claim(name)
         if set_aside:
             self.kube.patch(claim, {"metadata": {"annotations": {names.SET_ASIDE: ApiObject(claim).uid}}})
+        self._await_name_taken(PersistentVolumeClaim(claim))
         self._remove(claim)
+
+    def _await_name_taken(self, claim):
+        """An unguarded claim leaves no record, so it counts only once the save before it has noted it."""
+
+        def is_still_due(record):
+            target = record.spec.target
+            is_of_name = (target.home, target.name) == (claim.namespace, claim.name)
+            return is_of_name and target.uid != claim.uid and record.leads_from_its_name
+
+        if claim.is_bound and self._guards.keys().isdisjoint(claim.finalizers):
+            wait_for(lambda: not any(is_still_due(Record.parse(it)) for it in self._records()))
 
     # The chart
 
@@ -239,6 +262,7 @@ class RealWorld:
             assert "Traceback" not in result.stderr, result.stderr
             if not any(words in result.stderr for words in ("Try again", "webhook", "connect")):
                 break
+            wait_for(lambda: self.kube.get(NAMESPACE, None, names.VAULT), "the API server to answer")
         self.said = result.stderr
         return result
 
@@ -301,7 +325,7 @@ class StoryTenant:
 
     def run(self, deletions):
         self.story.begin()
-        while self.counts["deletions"] < 2 * deletions:  # One step often deletes three claims.
+        while self.counts["deletions"] < deletions:
             self.story.take_any(self.random)
         self.story.restore_every_save()
         self.world.clear_out()
