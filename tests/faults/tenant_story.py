@@ -160,7 +160,7 @@ class RealWorld:
         self._remove(claim)
 
     def _await_name_taken(self, claim):
-        """An unguarded claim leaves no record, so it counts only once the save before it has noted it."""
+        """An unguarded claim leaves no record, and the replicas that have seen it may be killed."""
 
         def is_still_due(record):
             target = record.spec.target

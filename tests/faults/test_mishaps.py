@@ -6,7 +6,9 @@ import threading
 import pytest
 
 from deletionguard.api import names
+from deletionguard.api.base import stamp
 from deletionguard.api.resources import CLAIM, EVENT, POLICY_BINDING, RECORD, VOLUME
+from deletionguard.cache.times import utc_now
 from tests.faults import flows
 from tests.faults.proxy import Meddler, Reply
 from tests.faults.tenant_restores import by_uid
@@ -213,6 +215,29 @@ def test_one_failed_request_does_not_make_a_revert_come_back_empty(rig, operator
     assert rig.kube.read(rig.kube.create(build.claim(home))) == data
     assert failing.failed
     status_of(rig.kube, claim, lambda it: it["restores"][0]["state"] == "Done")
+
+
+@pytest.mark.parametrize("is_stored_first", [False, True], ids=["still unrecorded", "recorded late"])
+def test_an_unguarded_claim_takes_the_name_of_a_save_although_it_goes_before_that_is_recorded(
+    rig, operator, home, is_stored_first
+):
+    kube = rig.kube
+    old, data, guard = saved(kube, home)
+    kube.protected(kube.patch(guard, {"spec": {"mode": "Disabled"}}), 0)
+    # Kubernetes gives these times in whole seconds.
+    wait_for(lambda: stamp(utc_now()) > old["metadata"]["creationTimestamp"])
+    operator.proxy.meddler = failing = Failing(lambda call: b'"nameTakenBy"' in call.body)
+    passing = kube.bound(kube.create(build.claim(home, annotations={names.RESTORE_FROM: "none"})))
+    wait_for(lambda: failing.failed)
+    flows.delete(kube, passing, None)
+    if is_stored_first:
+        operator.proxy.meddler = Meddler()
+        status_of(kube, old, lambda it: it["lineage"]["nameTakenBy"] == passing["metadata"]["uid"])
+
+    assert kube.read(last := kube.create(build.claim(home))) is None
+    operator.proxy.meddler = Meddler()
+    flows.delete(kube, last, None)
+    assert restored(kube, old) == data
 
 
 def test_a_restored_claim_is_not_called_empty(rig, operator, home):

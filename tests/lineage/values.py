@@ -117,6 +117,8 @@ class Store:
         if resource.group_kind in ALWAYS_WATCHED:
             graph = self.state.graph
             graph.put(WatchedObject.of(resource, raw)) if raw else graph.drop(resource.group_kind, *place)
+            if raw and resource == CLAIM:
+                self.state.note_claim(graph.claim(*place))
         elif resource == SECRET and place[0] == names.VAULT:
             self.secrets.put(raw) if raw else self.secrets.drop(place[1])
         elif resource == SECRET:

@@ -1,6 +1,7 @@
 """All that a replica knows: watched objects, stored guard specs and records, with their indexes."""
 
 from collections.abc import Collection, Iterable, Iterator
+from datetime import datetime
 from typing import Any, TypeVar
 
 from deletionguard.api.base import Selection
@@ -9,6 +10,7 @@ from deletionguard.api.resources import DEPLOYERS, GroupKind, Resource, is_built
 from deletionguard.cache.disks import Disk, disks_of
 from deletionguard.cache.graph import ObjectGraph
 from deletionguard.cache.index import Index
+from deletionguard.cache.objects import ApiObject
 from deletionguard.cache.record_cache import RecordCache, RecordsByName
 from deletionguard.cache.record_summary import RecordSummary
 from deletionguard.cache.stored_spec import GuardKey, StoredSpec
@@ -38,6 +40,7 @@ class ClusterState:
         self.records_by_name = RecordsByName(self.records)
         self.summaries: dict[str, RecordSummary] = {}  # By the target's UID, as the records are.
         self.unreadable_records: set[str] = set()  # By name. A newer release wrote them.
+        self.later_claims: dict[str, str] = {}  # By a link's UID: an unguarded claim that has had its name.
         # These hold the UIDs of records' targets.
         self.open_records: Index[GuardKey, str] = Index()
         self.restoring: Index[_Place, str] = Index()  # By the new claim.
@@ -98,6 +101,8 @@ class ClusterState:
             self.records.remove(old.spec.target.uid)
             del self.records_by_name.uids[name], self.summaries[old.spec.target.uid]
             self._index_record(old, False)
+            if not (record and record.leads_from_its_name):
+                self.later_claims.pop(old.spec.target.uid, None)
         if record:
             self.records.put(record)
             self.records_by_name.uids[name] = record.spec.target.uid
@@ -153,6 +158,17 @@ class ClusterState:
                 self._retained_at.set(disk, uid, present)
                 for place in disk.with_parents():
                     self._retained_on.set(place, uid, present)
+
+    def note_claim(self, claim: WatchedObject) -> None:
+        """Remembers that an unguarded claim has a save's name. It may go before the leader stores that."""
+        place = claim.namespace, claim.name
+        if not claim.facts.bound or claim.held or claim.deleted_at:
+            return
+        for uid in self._records_of_claim[place] - self.restoring[place]:
+            lineage = self.records[uid].status.lineage if self.summaries[uid].leads_from_its_name else None
+            # The watch of claims may be behind, and still show this link's own claim or an earlier one.
+            if lineage and claim.uid != uid and _is_later(claim, lineage.created_at):
+                self.later_claims[uid] = claim.uid
 
     @property
     def cluster_id(self) -> str | None:
@@ -243,6 +259,10 @@ class ClusterState:
                 for trait in (None, obj.name, *obj.labels.items()):
                     keys |= self._guards_by_trait[scope, obj.group_kind, trait]
         return keys
+
+
+def _is_later(claim: WatchedObject, time: datetime | None) -> bool:
+    return time is None or ApiObject(claim.unpacked()).created_at > time
 
 
 def _trait(target: Selection) -> _Trait:

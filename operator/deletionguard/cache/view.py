@@ -11,6 +11,7 @@ import structlog
 from deletionguard.api import names
 from deletionguard.api.record import Record
 from deletionguard.api.resources import (
+    CLAIM,
     CRD,
     DEPLOYERS,
     NAMESPACE,
@@ -129,6 +130,8 @@ class ClusterView:
             self.state.graph.put(watched)
             if old and old.uid != watched.uid:
                 self.state.writers.note_departure(old, self.state.graph)
+            if watched.is_a(CLAIM):
+                self.state.note_claim(watched)
             self.listener.object_changed(old, watched)
             if not old:
                 self._notice_gitops_crd(watched)

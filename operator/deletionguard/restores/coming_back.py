@@ -74,7 +74,9 @@ def how_to_start(state: ClusterState, new: NewClaim, now: datetime) -> Start:
         return AsDeclared(is_asked_for=True)
     if claim.restore_from and not is_spent and not claim.is_of_backup_tool:
         return _as_annotated(state, new, now)
-    return _by_name(state, new, last, now) if last and not last.lineage.name_taken_by else AsDeclared()
+    if last is None or lineage.has_lost_its_name(state, last):
+        return AsDeclared()
+    return _by_name(state, new, last, now)
 
 
 def _by_name(state: ClusterState, new: NewClaim, last: Link, now: datetime) -> Start:
@@ -100,9 +102,9 @@ def due_back(state: ClusterState, place: ClaimName) -> Save | AwaitSave | None:
     Creating such a claim fails while the operator cannot answer.
     """
     last = lineage.last_link(state, place)
-    if last is None or last.lineage.name_taken_by or table.decide(last.case).fate is Fate.LEFT_ALONE:
+    if last is None or lineage.has_lost_its_name(state, last):
         return None
-    return _newest_data(state, last, place)
+    return None if table.decide(last.case).fate is Fate.LEFT_ALONE else _newest_data(state, last, place)
 
 
 def due_save(state: ClusterState, place: ClaimName) -> Save | None:
@@ -288,7 +290,7 @@ def _as_annotated(state: ClusterState, new: NewClaim, now: datetime) -> Start:
     if (
         is_still_there
         or not link
-        or link.lineage.name_taken_by
+        or lineage.has_lost_its_name(state, link)
         or not _is_offered(state, link.record, claim.namespace)
     ):
         link = None

@@ -58,6 +58,11 @@ def last_link(state: ClusterState, place: ClaimName) -> Link | None:
     return link_of(state.records.get(next(_link_uids(state, place), "")))
 
 
+def has_lost_its_name(state: ClusterState, link: Link) -> bool:
+    """Says whether a later claim has had the link's name, even if its record does not say so yet."""
+    return bool(link.lineage.name_taken_by) or link.save.uid in state.later_claims
+
+
 def has_spent_none(state: ClusterState, place: ClaimName) -> bool:
     uid = next(_link_uids(state, place), None)
     return uid is not None and state.summaries[uid].has_spent_none
@@ -175,6 +180,7 @@ def _later_claim(state: ClusterState, link: Link) -> NextClaim | None:
     uids = (
         live.uid if live and live.facts.bound else None,
         last.record.spec.target.uid if last else None,
+        state.later_claims.get(own_uid),
     )
     later = next((uid for uid in uids if uid not in (None, own_uid)), None)
     return NextClaim(namespace=place.namespace, name=place.name, uid=later) if later else None
