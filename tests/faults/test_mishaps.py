@@ -234,7 +234,8 @@ def test_an_unguarded_claim_takes_the_name_of_a_save_although_it_goes_before_tha
         operator.proxy.meddler = Meddler()
         status_of(kube, old, lambda it: it["lineage"]["nameTakenBy"] == passing["metadata"]["uid"])
 
-    assert kube.read(last := kube.create(build.claim(home))) is None
+    last = kube.create(build.claim(home))
+    assert kube.read(last) is None
     operator.proxy.meddler = Meddler()
     flows.delete(kube, last, None)
     assert restored(kube, old) == data
