@@ -108,16 +108,28 @@ def test_scratch_and_excluded_claims_are_left_out_at_once(kube, ns, own_class):
     wait_for(lambda: ours(kube, claims[-1]))
 
 
-def test_a_claim_that_came_back_can_still_be_made_scratch(kube, ns):
-    _, data, files = binned(kube, ns)
-    claim = kube.create(build.claim(ns))
+@pytest.mark.parametrize("marked", ["its manifest", "its namespace", "afterwards"])
+def test_a_scratch_claim_that_got_a_save_does_not_erase_it_and_the_next_one_is_empty(kube, ns, marked):
+    _, data, _ = binned(kube, ns)
+    scratch = build.claim(ns, annotations={names.SCRATCH: "true"})
+    if marked == "its namespace":
+        kube.patch(r.NAMESPACE, None, ns, SCRATCH)
+    claim = kube.create(scratch if marked == "its manifest" else build.claim(ns))
     assert kube.read(claim) == data
     assert "it was restored, and is guarded" in " ".join(kube.cli("audit", "-n", ns).stdout.split())
-    kube.patch(claim, SCRATCH)
-    wait_for(lambda: not ours(kube, claim))
-    kube.delete(claim)
-    wait_for(lambda: not files.exists())
-    assert kube.read(kube.create(build.claim(ns))) is None
+    if marked == "afterwards":
+        kube.patch(claim, SCRATCH)
+    wait_for(lambda: BIN.finalizer not in ours(kube, claim))
+    wait_for(lambda: kube.list(r.EVENT, ns, fields="reason=Restored"))
+
+    said = kube.kubectl("delete", "pvc/data", "-n", ns).stderr
+    assert "A new claim of its name starts empty" in said
+    assert "minKeepUntil" in kube.record(claim, "Deleted")["status"]
+    empty = kube.create(scratch)
+    assert kube.read(empty) is None
+    kube.delete(empty)
+    kube.gone(empty)
+    assert restored(kube, claim) == data
 
 
 def test_the_claims_that_outlived_a_statefulset_are_restored_by_its_name_and_no_others(kube, ns):

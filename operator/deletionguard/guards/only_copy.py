@@ -15,7 +15,6 @@ from deletionguard.api.guard import GuardSpec
 from deletionguard.api.record import Record
 from deletionguard.cache.state import ClusterState
 from deletionguard.cache.watched import WatchedObject
-from deletionguard.guards import recycle_bin
 
 FINALIZER = names.GUARD_FINALIZER + names.ONLY_COPY
 
@@ -29,7 +28,7 @@ def only_copy_of(state: ClusterState, claim: WatchedObject) -> OnlyCopy | None:
     copies = [
         _only_copy(record, record.status.volume.guarded_until)
         for record in state.source_records_of(claim.uid)
-        if record.status.volume and not recycle_bin.has_given_up(state, claim)
+        if record.status.volume
     ]
     volume = state.graph.volume_of(claim)
     # Its own save puts the volume on Retain, and must not end the hold halfway.
@@ -44,8 +43,7 @@ def only_copy_of(state: ClusterState, claim: WatchedObject) -> OnlyCopy | None:
 
 def save_restored_in(state: ClusterState, claim: WatchedObject) -> OnlyCopy | None:
     """Returns the hold that begins with a restore. Once its finalizer is off, it never begins again."""
-    is_still_held = FINALIZER in claim.finalizers and not recycle_bin.has_given_up(state, claim)
-    sources = state.restored_from(claim.uid) if is_still_held else []
+    sources = state.restored_from(claim.uid) if FINALIZER in claim.finalizers else []
     if FINALIZER in claim.finalizers or not claim.deleted_at:
         running = (state.records[uid] for uid in state.restoring[claim.namespace, claim.name] - {claim.uid})
         sources += (record for record in running if makes_claim(record, claim))

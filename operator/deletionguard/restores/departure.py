@@ -16,6 +16,7 @@ from deletionguard.cache.watched import WatchedObject
 from deletionguard.deletions import requests
 from deletionguard.deletions.engine import GateEngine, LookOnly
 from deletionguard.deletions.gates.base import GateContext
+from deletionguard.guards import recycle_bin
 from deletionguard.guards.coverage import Hold
 from deletionguard.restores import lineage, table
 from deletionguard.restores.table import Fate
@@ -78,8 +79,11 @@ def setting_of(holds: Sequence[Hold]) -> bool | None:
 
 def _deciding_specs(holds: Sequence[Hold]) -> list[GuardSpec]:
     """Returns those of the guards that save the claim. Without one, a restored claim has its save's."""
-    saving = [hold.spec for hold in holds if hold.spec and hold.spec.saves and hold.is_of_guard]
-    return saving or [hold.spec for hold in holds if hold.spec]
+    return _guards_that_save(holds) or [hold.spec for hold in holds if hold.spec]
+
+
+def _guards_that_save(holds: Sequence[Hold]) -> list[GuardSpec]:
+    return [hold.spec for hold in holds if hold.spec and hold.spec.saves and hold.is_of_guard]
 
 
 async def _asked_departure(
@@ -89,6 +93,8 @@ async def _asked_departure(
         return "SetAside"
     if claim.annotations.get(names.START_EMPTY) == claim.uid:
         return "StartEmpty"
+    if not _guards_that_save(holds) and recycle_bin.has_given_up(context.cluster.state, context.obj):
+        return "StartEmpty"  # Otherwise each save would come back, and make the next one.
     engine = GateEngine(context, holds, LookOnly(), {})
     conditions = [
         spec.restore_when for spec in _deciding_specs(holds) if spec.restore_on_recreate is not False

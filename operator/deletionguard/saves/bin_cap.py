@@ -34,9 +34,9 @@ def min_keep_until(state: ClusterState, record: Record) -> datetime | None:
     }
     if record.is_checkpoint:  # It has no gates, and is kept for the guards that held its claims.
         savers = set(status.guards)
-    sources = state.source_records_of(record.spec.target.uid)
-    if sources and all(source.status.min_keep_until for source in sources):
-        savers.discard(names.ONLY_COPY)  # What it holds came out of the bin.
+    sources = state.source_records_of(record.spec.target.uid) or state.restored_from(record.spec.target.uid)
+    if names.ONLY_COPY in savers and sources and all(source.status.min_keep_until for source in sources):
+        savers = savers - {names.ONLY_COPY} | {BIN.label}  # What it holds came out of the bin.
     if settings is None or status.released_at is None or savers != {BIN.label}:
         return None
     return status.released_at + duration.parse(settings.min_keep_for)

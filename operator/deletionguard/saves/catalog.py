@@ -229,8 +229,8 @@ def _why_no_source(save: Save, restore: Restore) -> str:
     volume = save.record.status.volume
     if volume and volume.state == "Returned" and volume.guarded_until:
         return (
-            f"the only copy of claim {save.name} is volume {volume.name}, which another claim has now. "
-            f"{state}"
+            f"the only copy of claim {save.name} is volume {volume.name}, which went to another claim. "
+            f"Its record says: {state}"
         )
     if save.volume is None:
         return f"the data of claim {save.name} is no longer saved. {state}"
