@@ -105,6 +105,11 @@ def test_young_saves_stay_over_the_cap_until_the_first_of_them_may_go():
     assert (found.to_erase, found.still_over, found.recheck_at) == (["old"], {"ci": 10}, at(hours=34))
 
 
+def test_a_newer_save_does_not_go_in_place_of_one_that_is_being_restored():
+    found = overflow({"checkpoint": save(0, is_awaited=True), "undo": save(1)}, 1, at(hours=30))
+    assert (found.to_erase, found.still_over) == ([], {})
+
+
 SAVES = st.builds(
     save,
     st.integers(0, 48),
@@ -125,13 +130,16 @@ def test_the_cap_takes_only_old_idle_saves_of_the_bin_and_no_more_than_it_must(s
             for uid, each in by_uid.items()
             if each.home == home and each.min_keep_until and each.restorable_claims
         }
-        may_go = {uid for uid, each in own.items() if each.min_keep_until <= now and not each.is_awaited}
+        old = sorted(
+            (uid for uid, each in own.items() if each.min_keep_until <= now),
+            key=lambda uid: own[uid].changed_at,
+        )
+        total = sum(each.size_bytes for each in own.values())
+        left = [total - sum(own[uid].size_bytes for uid in old[:count]) for count in range(len(old) + 1)]
+        count = next((count for count, size in enumerate(left) if size <= cap), len(old))
         taken = [uid for uid in found.to_erase if by_uid[uid].home == home]
-        left = sum(each.size_bytes for uid, each in own.items() if uid not in taken)
-        assert set(taken) <= may_go
-        assert not taken or left + own[taken[-1]].size_bytes > cap
-        assert left <= cap or set(taken) == may_go
-        assert found.still_over.get(home) == (left if left > cap else None)
+        assert taken == [uid for uid in old[:count] if not own[uid].is_awaited]
+        assert found.still_over.get(home) == (left[count] if left[count] > cap else None)
 
 
 @pytest.mark.parametrize(

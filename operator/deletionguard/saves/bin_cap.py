@@ -70,9 +70,10 @@ def overflow(summaries: Mapping[str, RecordSummary], cap: int, now: datetime) ->
                 break
             if save.min_keep_until and save.min_keep_until > now:
                 found.recheck_at = earliest(found.recheck_at, save.min_keep_until)
-            elif not save.is_awaited:
+                continue
+            if not save.is_awaited:  # Otherwise it goes after its restore, and no newer one goes for it.
                 found.to_erase.append(uid)
-                total -= save.size_bytes
+            total -= save.size_bytes
         if total > cap:
             found.still_over[namespace] = total
     return found
