@@ -358,3 +358,23 @@ def test_a_claim_is_not_released_nor_its_guard_ready_until_its_secrets_are_kept(
         )
     kube.gone(app.claim)
     steps.await_kept(kube, ns, app.password)
+
+
+def test_a_copy_that_nobody_uses_any_more_does_not_keep_the_password_from_the_real_claim(kube, ns):
+    app, rotated = App(kube, ns, guarded=False), made_up()
+    kube.protect(ns, build.selecting(), gates=[RETAIN], count=1)
+    steps.await_kept(kube, ns, app.password)
+    checkpoint = json.loads(kube.cli("checkpoint", "pvc/data", "-n", ns, "-o", "json").stdout)
+    kube.patch(app.secret, {"data": secret(ns, rotated)["data"]})
+    wait_for(lambda: rotated in map(password_in, steps.copies(kube, ns)))
+    app.prune()
+    kube.cli("restore", "pvc/data", "-n", ns, "--uid", checkpoint["uid"], "--as", "look", "--yes")
+    assert password(kube, ns) == app.password
+    before = len(steps.copies(kube, ns))
+    sources = {"envFrom": [{"secretRef": {"name": "login"}}]}
+    reader = kube.create(build.deployment(ns, "reader", replicas=0, claims=["look"], container=sources))
+    wait_for(lambda: len(steps.copies(kube, ns)) > before)
+    steps.remove(kube, reader)
+
+    assert restored(kube, app.claim) == app.data
+    assert password(kube, ns) == rotated

@@ -67,6 +67,14 @@ def claims_using(state: ClusterState, secret: Secret) -> Iterator[WatchedObject]
             yield claim
 
 
+def claims_depending_on(state: ClusterState, secret: Secret) -> Iterator[WatchedObject]:
+    """Yields the same, except for a copy that `restore --as` has made and that no workload uses."""
+    for claim in claims_using(state, secret):
+        is_copy = bool(state.restored_from(claim.uid)) and state.continued_by(claim.uid) is None
+        if not is_copy or needs.is_in_use(state, claim):
+            yield claim
+
+
 def goes_with_replaced_claim(state: ClusterState, restore: Restore, secret: Secret) -> bool:
     """Says whether its values are saved with a claim that the restore replaces, and no pod has them."""
     origins = (kept.origin for kept in state.index(SecretIndex).of_secret(secret.uid))

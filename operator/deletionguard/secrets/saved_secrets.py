@@ -187,7 +187,7 @@ async def _settle_same_name(
         why = "a running pod reads its present values" if is_read else "it has been changed on purpose"
     elif not due.continues_as(origin, restore):
         why = "the claim is restored under another name or namespace"
-    elif others := sorted(claim.name for claim in due.claims_using(state, live)):
+    elif others := sorted(claim.name for claim in due.claims_depending_on(state, live)):
         why = f"claim {some(others)} uses it"
     elif await copies.is_refilled(cluster, live):
         why = "a controller fills it"
