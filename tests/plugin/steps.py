@@ -81,8 +81,8 @@ class Running:
     def ends(self):
         return self.process.wait(60)
 
-    def interrupt(self):
-        self.process.send_signal(signal.SIGINT)
+    def interrupt(self, number=signal.SIGINT):
+        self.process.send_signal(number)
         return self.ends()
 
 

@@ -1,6 +1,7 @@
 """`checkpoint` and `restore --replace`, through the real commands and with a tenant's rights."""
 
 import json
+import signal
 
 import pytest
 
@@ -210,6 +211,16 @@ def test_a_sync_that_creates_the_claim_first_gets_the_checkpoint_whatever_source
         assert command.ends() == Code.OK, command.output
 
     assert kube.read(ns, "data") == good
+
+
+def test_a_replacement_whose_job_is_cancelled_does_not_wait_for_the_next_deletion(kube, ns):
+    claim, _ = kube.filled_claim(ns)
+    kube.protect(ns, claim, gates=[steps.APPROVAL, RETAIN])
+    kube.cli("checkpoint", "pvc/data", "-n", ns)
+    with running(kube, "restore", "pvc/data", "-n", ns, "--replace", "-y") as command:
+        command.says("approv")
+        assert command.interrupt(signal.SIGTERM) == Code.INTERRUPTED
+    assert names.SET_ASIDE not in kube.get(claim)["metadata"]["annotations"]
 
 
 def test_a_claim_that_is_replaced_stays_reserved_without_the_command_and_the_operator(platform):

@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import shlex
+import signal
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -74,6 +75,7 @@ def _root(
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A cancelled job cleans up as Ctrl-C does.
     as_plugin = Path(sys.argv[0]).name.startswith("kubectl-")
     arguments = verb_first(sys.argv[1:])
     # Typer derives its completion script from the program's name, which must then be one word.
