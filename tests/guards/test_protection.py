@@ -85,6 +85,27 @@ def test_lingering_ends_but_not_while_a_deletion_is_open(kube, ns, leave):
         wait_for(lambda: not steps.terms_of(kube, ns))
 
 
+@pytest.mark.parametrize(
+    "others", [[], [steps.delay("0s")]], ids=["alone", "beside a guard that only decides"]
+)
+def test_a_guard_that_is_disabled_while_a_deleted_claim_is_still_mounted_retains_its_volume(kube, ns, others):
+    claim, data = kube.filled_claim(ns)
+    pod = kube.ready(kube.create(build.pod(ns, claims=["data"])))
+    guard = kube.protect(ns, claim, keepFor="2d")
+    for gate in others:
+        kube.protect(ns, claim, name="other", gates=[gate], keepFor="1h")
+    kube.delete(claim)
+    kube.record(claim, "Saving")
+    kube.condition(kube.patch(guard, {"spec": {"mode": "Disabled"}}), "Ready")
+    steps.status_of(kube, claim, lambda it: "guard" not in it["guards"])
+
+    kube.delete(pod)
+    kube.gone(claim)
+    status = kube.record(claim, "Deleted")["status"]
+    assert steps.days_between(status["releasedAt"], status["volume"]["expiresAt"]) == 2
+    assert steps.restored(kube, claim) == data
+
+
 def test_disabled_lets_go_now_also_of_what_lingers(kube, ns):
     obj, guard = guarded_map(kube, ns, APPROVAL)
     kube.refusal(obj)

@@ -132,6 +132,18 @@ def test_a_scratch_claim_that_got_a_save_does_not_erase_it_and_the_next_one_is_e
     assert restored(kube, claim) == data
 
 
+def test_a_deletion_that_the_bin_has_accepted_is_saved_although_it_is_then_left_out(kube, ns):
+    claim, data = kube.filled_claim(ns)
+    pod = kube.ready(kube.create(build.pod(ns, claims=["data"])))
+    kube.delete(claim)
+    kube.record(claim, "Saving")
+    kube.patch(r.NAMESPACE, None, ns, SCRATCH)
+    wait_for(lambda: BIN.finalizer not in json.dumps(kube.create(build.claim(ns, "new"), dry_run=True)))
+    kube.delete(pod)
+    kube.gone(claim)
+    assert restored(kube, claim) == data
+
+
 def test_the_claims_that_outlived_a_statefulset_are_restored_by_its_name_and_no_others(kube, ns):
     _, data, _ = binned(kube, ns, "data-db-0")
     binned(kube, ns, "data-other-db-0")

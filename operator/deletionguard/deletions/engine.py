@@ -182,10 +182,10 @@ class GateEngine:
             verdict.state != "Queued" and not isinstance(outcome, Refusal), outcome.recheck_at
         )
 
-    async def retain_after_override(
+    async def retain_without_gate(
         self, saver: Saver, keep_for: timedelta, progress: GateProgress
     ) -> GateProgress:
-        """An overridden claim's volume is retained even if no gate has saved it, as under a lock alone."""
+        """Retains a claim's volume if no gate has, as after an override under a lock alone."""
         status = self.context.record.status
         if progress.keep_volume_for is not None:
             return progress

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import NamedTuple
 
+from deletionguard.api.guard import GuardSpec
 from deletionguard.api.resources import CLAIM
 from deletionguard.cache import lifecycle, messages
 from deletionguard.cache.outcomes import Outcome
@@ -76,17 +77,24 @@ async def _save_data(engine: GateEngine, saver: Saver, *, may_go: bool) -> tuple
     status = update.record.status
     if custody.is_being_restored(update.record):
         return await engine.retain_for_restore(saver), "It is being restored"
-    if not engine.holds:
+    if engine.holds:
+        progress = await engine.preserve(saver) if may_go else GateProgress(cleared=False)
+    else:
         progress = GateProgress(cleared=True)
-        if saver.has_volume and not (outcome := await saver.retain_volume()).passed and saver.has_volume:
-            progress = engine.await_step("volume", outcome, progress, may_be_waived=False)
-        return progress, "No guard holds it any more"  # A save that has begun is finished all the same.
-    progress = await engine.preserve(saver) if may_go else GateProgress(cleared=False)
-    if progress.cleared and status.override and saver.target.is_a(CLAIM):
-        progress = await engine.retain_after_override(
-            saver, _keep_for(update, saver.target, engine.holds), progress
-        )
-    return progress, "Its gates have passed"
+    # A save that was promised is finished all the same, if only by retaining the volume.
+    dropped = _dropped_savers(update, saver.target, engine.holds)
+    is_owed = status.override or dropped or (saver.has_volume and not engine.holds)
+    if progress.cleared and is_owed and saver.target.is_a(CLAIM):
+        keep_for = _keep_for(update, saver.target, engine.holds)
+        progress = await engine.retain_without_gate(saver, keep_for, progress)
+    return progress, "Its gates have passed" if engine.holds else "No guard holds it any more"
+
+
+def _dropped_savers(update: RecordUpdate, obj: WatchedObject, holds: Sequence[Hold]) -> list[GuardSpec]:
+    """Returns the saving guards that were disabled, or began to leave it out, after its deletion began."""
+    keys = coverage.carried_guards(obj) - {hold.key for hold in holds}
+    specs = (stored.spec for stored in map(update.cluster.state.stored_specs.get, keys) if stored)
+    return [spec for spec in specs if spec and any(gate.settings.preserving for gate in spec.gates)]
 
 
 async def _save_manifest(
@@ -117,7 +125,7 @@ def _keep_for(update: RecordUpdate, obj: WatchedObject, holds: Sequence[Hold]) -
     """A guard that is disabled in the middle of a save holds nothing, but its keepFor still applies."""
     cluster = update.cluster
     carried = filter(None, map(cluster.state.stored_specs.get, coverage.carried_guards(obj)))
-    specs = [each.spec for each in holds or carried]
+    specs = [*(each.spec for each in holds or carried), *_dropped_savers(update, obj, holds)]
     return max(
         (cluster.settings.keep(spec.keep_for) for spec in specs if spec), default=cluster.settings.keep()
     )

@@ -34,7 +34,7 @@ async def warn(gates: Gates, cluster: ClusterAccess, review: Review) -> Answer:
     forecast = await _forecast_in_time(GateEngine(context, warning, LookOnly(), gates.deciding))
     guards = messages.some(f'"{hold.key.label}"' for hold in warning)
     message = (
-        f"guard {guards} would have held {obj.ref}, but its mode is Warn, so nothing is saved. "
+        f"guard {guards} would have held {obj.ref}, but its mode is Warn, so it saves nothing. "
         f"{forecast.clause}"
     )
     if not review.dry_run and not obj.held and not obj.marked:

@@ -47,7 +47,11 @@ UNUSABLE = Row(lambda case: case.cannot_use_save, Fate.WAITS, "it cannot use wha
 ROWS = (
     Row(lambda case: case.is_scratch, Fate.LEFT_ALONE, "it is a scratch claim"),
     Row(lambda case: case.asks_for_other_data, Fate.LEFT_ALONE, "it asks for other data"),
-    Row(lambda case: case.departure == "StartEmpty", Fate.LEFT_ALONE, "someone asked for an empty start"),
+    Row(
+        lambda case: case.departure == "StartEmpty",
+        Fate.LEFT_ALONE,
+        "someone asked for an empty start, or has left it out of the recycle bin",
+    ),
     Row(
         lambda case: case.departure == "SetAside",
         Fate.WAITS,
