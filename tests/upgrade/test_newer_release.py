@@ -20,7 +20,13 @@ FUTURE_GATE = {"name": "from-the-future", "quorum": {"sites": 3}}
 @pytest.fixture(scope="module")
 def sandbox(bare_sandbox):
     bare_sandbox.install()
-    kube = bare_sandbox.kube
+    # For a second, a watch that is already open still prunes by the old schema.
+    with bare_sandbox.operator_stopped():
+        _widen_crds(bare_sandbox.kube)
+    return bare_sandbox
+
+
+def _widen_crds(kube):
     for resource in (GUARD, RECORD):
         versions = kube.get(CRD, None, resource.qualified)["spec"]["versions"]
         versions[0]["schema"]["openAPIV3Schema"]["properties"] |= {"spec": ANYTHING, "status": ANYTHING}
@@ -29,7 +35,6 @@ def sandbox(bare_sandbox):
         kube.patch(CRD, None, resource.qualified, {"spec": {"versions": versions}})
     guard = build.guard("default", build.selecting(), gates=[FUTURE_GATE])
     wait_for(lambda: _accepted(kube, guard), "the wider CRDs to be served")
-    return bare_sandbox
 
 
 def _accepted(kube, obj):
