@@ -37,6 +37,8 @@ class Tenant(TenantRestores):
             self._require_intact(data)
             self._take_out_of_git(data)
         self._cancel_restores()
+        if not self.guard:  # It lingers, and must be there to be disabled.
+            self.edit_guard()
         clear_out(self.kube, self.ns, self.storage.erasure_delay)
 
     def _possible_steps(self):
