@@ -17,6 +17,7 @@ from tests.support.steps import (
     APPROVAL,
     RETAIN,
     SNAPSHOT_ONLY,
+    event,
     only_snapshot_left,
     restored,
     status_of,
@@ -306,6 +307,21 @@ def test_an_approval_waits_for_a_watch_that_is_behind(rig, operator, home):
 
     behind.go_on.set()
     succeeded(kube.ended(action))
+
+
+def test_a_claim_gets_its_data_although_the_watch_still_shows_an_unguarded_one_that_has_gone(
+    rig, operator, home
+):
+    kube = rig.kube
+    _, data, guard = saved(kube, home)
+    kube.protected(kube.patch(guard, {"spec": {"mode": "Disabled"}}), 0)
+    waiting = kube.create(build.claim(home, storageClassName="unfit", volumeMode="Block"))
+    event(kube, waiting, "WaitingForSave")
+    operator.proxy.meddler = behind = Behind(CLAIM.plural)
+    flows.delete(kube, waiting, None)
+    claim = kube.create(build.claim(home))
+    behind.go_on.set()
+    assert kube.read(claim) == data
 
 
 class CatchingUpDuringTheWrite(Behind):

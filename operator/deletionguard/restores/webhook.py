@@ -10,7 +10,7 @@ from datetime import datetime
 
 from deletionguard.api import names
 from deletionguard.api.record import RECREATE, Record, Restore
-from deletionguard.api.resources import NAMESPACE, SNAPSHOT
+from deletionguard.api.resources import CLAIM, NAMESPACE, SNAPSHOT
 from deletionguard.cache import lifecycle, messages
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.objects import ApiObject, PersistentVolumeClaim
@@ -127,14 +127,8 @@ async def _start(
     parts: RestoreParts, cluster: ClusterAccess, review: Review, claim: PersistentVolumeClaim
 ) -> Start:
     state, now = cluster.state, cluster.clock()
-    same_name = state.graph.claim(claim.namespace, claim.name)
-    record = state.records.get(same_name.uid) if same_name else None
-    if (
-        same_name
-        and not same_name.deleted_at
-        and (record is None or record.status.phase not in ("Saving", "Deleted"))
-    ):
-        return AsDeclared()  # The name is taken, so this CREATE will fail.
+    if await _name_is_taken(cluster, claim):
+        return AsDeclared()  # This CREATE will fail.
     if parts.is_filled_by_owner(state, claim):
         return AsDeclared()
     new = NewClaim(
@@ -144,6 +138,18 @@ async def _start(
         has_unknown_controller=claim.controller is not None and not parts.has_known_controller(claim),
     )
     return how_to_start(state, new, now)
+
+
+async def _name_is_taken(cluster: ClusterAccess, claim: PersistentVolumeClaim) -> bool:
+    """Confirms it by a read: the watch may still show a claim that has gone without a record."""
+    same_name = cluster.state.graph.claim(claim.namespace, claim.name)
+    if same_name is None or same_name.deleted_at:
+        return False
+    record = cluster.state.records.get(same_name.uid)
+    if record and record.status.phase in ("Saving", "Deleted"):
+        return False
+    live = ApiObject(await cluster.client.get(CLAIM, claim.namespace, claim.name, metadata_only=True) or {})
+    return bool(live) and not live.is_terminating
 
 
 async def _source_taken_at(cluster: ClusterAccess, claim: PersistentVolumeClaim) -> datetime | None:
