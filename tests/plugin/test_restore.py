@@ -168,6 +168,7 @@ def test_an_empty_recreated_claim_is_saved_and_replaced_once(kube, ns, guarded):
     if not guarded:
         kube.delete(guard)
     kube.until(newer, lambda it: ("deletionguard.io/guard" in it["metadata"]["finalizers"]) == guarded)
+    await_copy(kube, claim)
 
     tenant.cli("restore", "sts/db", "--yes")
 
