@@ -107,7 +107,7 @@ def test_young_saves_stay_over_the_cap_until_the_first_of_them_may_go():
 
 def test_a_newer_save_does_not_go_in_place_of_one_that_is_being_restored():
     found = overflow({"checkpoint": save(0, is_awaited=True), "undo": save(1)}, 1, at(hours=30))
-    assert (found.to_erase, found.still_over) == ([], {})
+    assert (found.to_erase, found.still_over) == ([], {"ci": 2})
 
 
 SAVES = st.builds(
@@ -139,7 +139,8 @@ def test_the_cap_takes_only_old_idle_saves_of_the_bin_and_no_more_than_it_must(s
         count = next((count for count, size in enumerate(left) if size <= cap), len(old))
         taken = [uid for uid in found.to_erase if by_uid[uid].home == home]
         assert taken == [uid for uid in old[:count] if not own[uid].is_awaited]
-        assert found.still_over.get(home) == (left[count] if left[count] > cap else None)
+        stays = sum(each.size_bytes for uid, each in own.items() if uid not in taken)
+        assert found.still_over.get(home) == (stays if stays > cap else None)
 
 
 @pytest.mark.parametrize(

@@ -63,17 +63,18 @@ def overflow(summaries: Mapping[str, RecordSummary], cap: int, now: datetime) ->
             in_bin[summary.home].append(uid)
     found = Overflow()
     for namespace, uids in in_bin.items():
-        total = sum(summaries[uid].size_bytes for uid in uids)
+        total, awaited = sum(summaries[uid].size_bytes for uid in uids), 0
         for uid in sorted(uids, key=lambda uid: summaries[uid].changed_at):
             save = summaries[uid]
-            if total <= cap:
+            if total - awaited <= cap:
                 break
             if save.min_keep_until and save.min_keep_until > now:
                 found.recheck_at = earliest(found.recheck_at, save.min_keep_until)
-                continue
-            if not save.is_awaited:  # Otherwise it goes after its restore, and no newer one goes for it.
+            elif save.is_awaited:  # It goes after its restore, and no newer one goes for it.
+                awaited += save.size_bytes
+            else:
                 found.to_erase.append(uid)
-            total -= save.size_bytes
+                total -= save.size_bytes
         if total > cap:
             found.still_over[namespace] = total
     return found

@@ -47,7 +47,7 @@ def report(
     for namespace, size in sorted(overflow.still_over.items()):
         message = (
             f"namespace {namespace} has {spell_size(size)} in the bin, which is over maxSizePerNamespace "
-            f"({cap}). Each of its saves is younger than minKeepFor, or is being restored. "
+            f"({cap}). The saves that would have to go are younger than minKeepFor, or being restored. "
             f"To see them: kubectl deletionguard history -n {namespace}"
         )
         found.failed.append(GuardProblem("OverCap", message))
