@@ -7,7 +7,6 @@ import subprocess
 import tempfile
 
 from deletionguard.api import names
-from deletionguard.api.resources import RECORD
 from tests.support import build, wait_for
 
 RETAIN = {"name": "keep", "retainVolume": {}}
@@ -34,12 +33,6 @@ def delete_all(kube, *claims):
     for claim in claims:
         kube.gone(claim)
         kube.record(claim, "Deleted")
-
-
-def await_copy(kube, claim):
-    """A tenant reads the copy of a deleted claim's record, which trails the one in the vault."""
-    name, ns = kube.record(claim)["metadata"]["name"], claim["metadata"]["namespace"]
-    kube.until(RECORD, ns, name, lambda it: it["status"]["phase"] == "Deleted")
 
 
 def only_a_snapshot_remains(kube, ns, name="data", **options):

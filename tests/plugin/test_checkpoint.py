@@ -12,7 +12,6 @@ from deletionguard.plugin.errors import Code
 from tests.plugin.steps import (
     RETAIN,
     as_json,
-    await_copy,
     delete_all,
     fails,
     only_a_snapshot_remains,
@@ -114,7 +113,6 @@ def test_replace_takes_a_database_back_and_can_be_undone_and_a_revert_rolls_noth
 
     undo = ("restore", "pvc/data-db-0", "-n", ns, "--replace", "--uid", ruined["metadata"]["uid"])
     assert " ".join(undo) in done.stderr
-    await_copy(kube, ruined)
     tenant.cli(*undo, "--yes")
     assert kube.read(ns, members[0]) == bad[0]
 

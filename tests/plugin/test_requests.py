@@ -5,7 +5,7 @@ import json
 from deletionguard.api import names
 from deletionguard.api.resources import SECRET
 from deletionguard.plugin.errors import Code
-from tests.plugin.steps import APPROVAL, EVERY_TENANT_ROLE, as_json, await_copy, delete_all, fails, running
+from tests.plugin.steps import APPROVAL, EVERY_TENANT_ROLE, as_json, delete_all, fails, running
 from tests.support import build
 
 
@@ -75,8 +75,6 @@ def test_purge_erases_exactly_what_the_export_listed_and_stays_on_record(kube, n
     (claim, _), (other, other_data) = kube.filled_claim(ns), kube.filled_claim(ns, "other")
     kube.protect(ns, claim, other)
     delete_all(kube, claim, other)
-    await_copy(kube, claim)
-    await_copy(kube, other)
     tenant = kube.tenant(ns, *EVERY_TENANT_ROLE)
     exported = json.loads(tenant.cli("history", "--export", "pvc/data").stdout)
     ((snapshot,), (volume,)) = exported["snapshots"], exported["volumes"]

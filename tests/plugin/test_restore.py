@@ -7,14 +7,13 @@ from datetime import datetime, timedelta
 import pytest
 import yaml
 
-from deletionguard.api.resources import CLAIM, GUARD, NAMESPACE, POD, SNAPSHOT
+from deletionguard.api.resources import CLAIM, GUARD, NAMESPACE, POD, RECORD, SNAPSHOT
 from deletionguard.plugin.errors import Code
 from tests.plugin.steps import (
     APPROVAL,
     RETAIN,
     SNAPSHOT_ONLY,
     as_json,
-    await_copy,
     delete_all,
     fails,
     let_the_operator_guard,
@@ -168,7 +167,6 @@ def test_an_empty_recreated_claim_is_saved_and_replaced_once(kube, ns, guarded):
     if not guarded:
         kube.delete(guard)
     kube.until(newer, lambda it: ("deletionguard.io/guard" in it["metadata"]["finalizers"]) == guarded)
-    await_copy(kube, claim)
 
     tenant.cli("restore", "sts/db", "--yes")
 
@@ -177,7 +175,6 @@ def test_an_empty_recreated_claim_is_saved_and_replaced_once(kube, ns, guarded):
     kube.ready(workload)
     assert [each["metadata"]["name"] for each in kube.list(GUARD, ns)] == ["guard"] * guarded
 
-    await_copy(kube, newer)
     again = tenant.cli("restore", "sts/db", "--yes")
     assert uid(kube.bound(ns, "data-db-0")) == uid(back)
     assert f"--uid {uid(newer)}" in again.stderr
@@ -250,3 +247,15 @@ def test_a_saved_manifest_applies_again_and_needs_vault_rights(kube, ns):
     assert yaml.safe_load(printed) == manifest
     kube.kubectl("create", "-f", "-", stdin=printed)
     assert "vault" in fails(kube.tenant(ns, "admin"), Code.FORBIDDEN, "restore", "--manifest", "cm/settings")
+
+
+def test_a_tenant_finds_each_save_as_soon_as_its_claim_has_gone(kube, ns):
+    claims = [kube.create(build.claim(ns, f"data-{index}")) for index in range(30)]
+    claims = [kube.bound(claim) for claim in claims]
+    kube.protect(ns, build.selecting(), count=len(claims), gates=[RETAIN])
+    for claim in claims:
+        kube.delete(claim)
+    for claim in claims:
+        kube.gone(claim)
+        copies = {each["spec"]["target"]["uid"]: each["status"]["phase"] for each in kube.list(RECORD, ns)}
+        assert copies.get(claim["metadata"]["uid"]) == "Deleted"

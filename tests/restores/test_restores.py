@@ -164,7 +164,6 @@ def test_a_volume_that_its_first_claim_binds_again_stays_with_the_later_save(kub
     catch_up(kube)
     custody.let_go(kube, disk.claim)
     kube.gone(disk.claim)
-    kube.until(later, lambda it: "returnedTo" not in it["status"]["volume"])
     assert restore(kube, disk.claim) == disk.data
 
 

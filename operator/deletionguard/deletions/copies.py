@@ -1,10 +1,11 @@
 """Keeps a copy of each record in its object's namespace, for its owners to read. Nothing reads it back."""
 
+import contextlib
 from typing import NamedTuple
 
 from deletionguard.api import names
 from deletionguard.api.record import Record
-from deletionguard.api.resources import RECORD, Obj
+from deletionguard.api.resources import CLAIM, RECORD, Obj
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.objects import ApiObject
 from deletionguard.cache.records import as_object
@@ -66,6 +67,14 @@ class CopyController:
             return
         if known or not home.deleted_at:
             await self._write(record, home.name, known)
+
+    async def write_before_it_goes(self, uid: str) -> None:
+        """Whoever sees a claim go may run `restore` next, and must not find only an older save."""
+        state = self._cluster.state
+        claim = state.graph.by_uid.get(uid)
+        if claim and claim.deleted_at and claim.is_a(CLAIM) and claim.held and state.is_released(claim):
+            with contextlib.suppress(ApiError):  # No deletion waits for it, and it is queued anyway.
+                await self.reconcile(claim.record_name)
 
     def _is_foreign(self, name: str) -> bool:
         """Says whether its namespace has been created again, and does not inherit the record now."""

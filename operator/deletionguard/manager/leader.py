@@ -202,6 +202,7 @@ class Leader:
         """Returns the seconds after which the work is due again, if it is."""
         match work:
             case FinalizerWork(uid):
+                await self._copies.write_before_it_goes(uid)
                 return await self._finalizers.reconcile(uid)
             case SecretWork(uid):
                 return await self._secrets.reconcile(uid)

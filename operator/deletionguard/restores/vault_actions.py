@@ -9,11 +9,13 @@ from deletionguard.api.record import RECREATE, Record, Restore, SavedSnapshot
 from deletionguard.api.resources import CLAIM, NAMESPACE, RECORD, SNAPSHOT
 from deletionguard.cache import lifecycle, messages
 from deletionguard.cache.access import ClusterAccess
-from deletionguard.cache.objects import ApiObject, PersistentVolumeClaim
+from deletionguard.cache.objects import ApiObject, PersistentVolume, PersistentVolumeClaim
+from deletionguard.cache.state import ClusterState
 from deletionguard.deletions.action import Action, ActionRefused, ActionResult
 from deletionguard.restores import replacing, start_empty
 from deletionguard.restores.parts import RestoreParts
-from deletionguard.saves import catalog, checkpoint_catalog, purge_report
+from deletionguard.saves import catalog, checkpoint_catalog, custody, purge_report
+from deletionguard.saves.custody import BindingState
 from deletionguard.saves.purge import reaches, why_admin_may_not
 
 _CREATE_IS_STORED_IN = timedelta(seconds=3)  # As a rule. A claim that comes later stays Pending.
@@ -100,6 +102,8 @@ async def _start_restore(parts: RestoreParts, cluster: ClusterAccess, action: Ac
             return await _join(cluster, action, save.record, earlier)
         return ActionResult(f"Already restored: {earlier.message}", [save.record])
     _refuse_if_being_replaced(cluster, entry)
+    if _was_just_left(cluster.state, save.record):
+        return ActionResult("waiting for its volume to be taken back from a deleted claim", phase="Running")
     awaiting = _claim_that_waits(cluster, entry)
     entry.source = awaiting.data_source_name if awaiting else None
     try:
@@ -117,6 +121,17 @@ async def _start_restore(parts: RestoreParts, cluster: ClusterAccess, action: Ac
     )
     await cluster.records.save(record)
     return _restore_progress(action, [record])
+
+
+def _was_just_left(state: ClusterState, record: Record) -> bool:
+    """A restore that began now would take the claim that has gone for its own, and end."""
+    saved = record.status.volume
+    watched = state.graph.volume(saved.name) if saved and saved.available else None
+    if watched is None or not record.is_released or custody.is_being_restored(record):
+        return False
+    volume = PersistentVolume(watched.unpacked())
+    binding = custody.who_has(state, record, volume, PersistentVolumeClaim({}))
+    return binding is BindingState.LEFT_BY_CLAIM and volume.claim_uid not in state.graph.by_uid
 
 
 def _refuse_if_being_replaced(cluster: ClusterAccess, entry: Restore) -> None:

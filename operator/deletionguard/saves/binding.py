@@ -11,12 +11,19 @@ from deletionguard.saves.steps import Patch, Revise
 
 def hurry(seen: Observation, claim: PersistentVolumeClaim) -> Patch | None:
     """Touches the claim, since the binder may have seen its volume before that was reserved for it."""
-    return touch(claim, f"{seen.record.name}/{_round(seen, claim)}")
+    progress = "half-bound" if _is_half_bound(seen, claim) else "unbound"
+    return touch(claim, f"{seen.record.name}/{_round(seen, claim)}/{progress}")
 
 
 def hurry_if_slow(seen: Observation, claim: PersistentVolumeClaim) -> Patch | None:
-    """Saves two writes for a claim that binds by itself, and costs one that does not up to two seconds."""
-    return hurry(seen, claim) if _round(seen, claim) or claim.has_bound else None
+    """Saves two writes for a claim that binds by itself."""
+    is_slow = _round(seen, claim) or claim.has_bound or _is_half_bound(seen, claim)
+    return hurry(seen, claim) if is_slow else None
+
+
+def _is_half_bound(seen: Observation, claim: PersistentVolumeClaim) -> bool:
+    """The binder's two workers race to mark the volume Bound. If the claim's worker loses, it stops there."""
+    return seen.volume.is_bound and seen.volume.claim_uid == claim.uid
 
 
 def next_hurry(seen: Observation, claim: PersistentVolumeClaim) -> datetime:
