@@ -113,6 +113,7 @@ def test_no_two_policies_share_a_name():
         "restores/restore.py",
         "restores/offer.py",
         "restores/rebuilt_claim.py",
+        "restores/rebuilt_workload.py",
     ],
 )
 def test_no_plan_awaits_anything(plan):

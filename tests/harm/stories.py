@@ -65,6 +65,10 @@ def of_helm(major):
         revision, status = team.release(major)
         team.helm(major, *(("rollback", revision) if status == "uninstalling" else ("upgrade",)))
 
+    def leave_claim(team):
+        upgrade("keep")(team)
+        team.helm(major, "uninstall")
+
     def drop_claim(team):
         team.good_revision[major] = team.release(major)[0]
         upgrade("stateless")(team)
@@ -74,6 +78,7 @@ def of_helm(major):
 
     return [
         Story(f"helm {major}: uninstall", lambda team: team.helm(major, "uninstall"), reinstall),
+        Story(f"helm {major}: uninstall all but the claim", leave_claim, upgrade()),
         Story(f"helm {major}: upgrade away the claim", upgrade("stateless"), upgrade()),
         Story(f"helm {major}: roll that back", drop_claim, roll_back, can_be_reverted=False),
         Story(f"helm {major}: a claim as a hook", upgrade("hook"), upgrade("hook"), major == 3, False),

@@ -63,16 +63,24 @@ class Team:
         )
 
     def chart(self):
-        """With `stateless` it has no claim. With `hook` it has one more, which each upgrade replaces."""
+        """With `stateless` it has no claim. With `hook` it has one more, which each upgrade replaces.
+
+        With `keep`, an uninstall leaves the claim. With `debug`, the Deployment has one more field.
+        """
         chart = self.directory / self.ns
         hook = {"annotations": {_HOOK: "pre-install,pre-upgrade"}}
         stateful = self._deployment(_RELEASE, f"{_RELEASE}-data")
         stateless = json.loads(json.dumps(stateful))
         stateless["spec"]["template"]["spec"]["volumes"] = [{"name": f"{_RELEASE}-data", "emptyDir": {}}]
         claim = self._claim(f"{_RELEASE}-data", labels={"version": "v{{ .Release.Revision }}"})
+        kept = claim | {"metadata": claim["metadata"] | {"annotations": {"helm.sh/resource-policy": "keep"}}}
+        debug = stateful | {"metadata": stateful["metadata"] | {"labels": {"debug": "on"}}}
         templates = {
             "true": [build.config_map(None, f"{_RELEASE}-migration", **hook)],
-            "not .Values.stateless": [claim, stateful],
+            "not (or .Values.stateless .Values.keep)": [claim],
+            ".Values.keep": [kept],
+            "not (or .Values.stateless .Values.debug)": [stateful],
+            ".Values.debug": [debug],
             ".Values.stateless": [stateless],
             ".Values.hook": [self._claim(f"{_RELEASE}-hook", **hook)],
         }

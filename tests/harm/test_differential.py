@@ -18,13 +18,14 @@ def twins_in(kube, directory, **options):
 def guarded_twins(kube, tmp_path):
     made = []
 
-    def guarded_twins(*, refuses):
+    def guarded_twins(*, refuses=False, workloads=False):
         twins = twins_in(kube, tmp_path, snapshots=SlowSnapshots(kube), refuses=refuses)
         snapshot = {
             "name": "final",
             "snapshot": {"volumeSnapshotClassName": name_of(twins.snapshots.snapshot_class)},
         }
-        made.append(guard_everything(kube, twins.guarded.ns, *[steps.APPROVAL] * refuses, snapshot))
+        gates = (*[steps.APPROVAL] * refuses, snapshot)
+        made.append(guard_everything(kube, twins.guarded.ns, *gates, workloads=workloads))
         return twins
 
     yield guarded_twins
@@ -34,10 +35,12 @@ def guarded_twins(kube, tmp_path):
 
 
 @pytest.mark.standin
-@pytest.mark.parametrize("refuses", [False, True], ids=["saved", "refused"])
+@pytest.mark.parametrize(
+    "guard", [{}, {"refuses": True}, {"workloads": True}], ids=["saved", "refused", "workloads"]
+)
 @pytest.mark.parametrize("rounds", [pytest.param(2, id="quick"), pytest.param(8, id="long", marks=long)])
-def test_a_guard_does_no_harm(guarded_twins, refuses, rounds):
-    guarded_twins(refuses=refuses).run(rounds)
+def test_a_guard_does_no_harm(guarded_twins, guard, rounds):
+    guarded_twins(**guard).run(rounds)
 
 
 @long

@@ -11,7 +11,7 @@ from random import Random
 
 import pytest
 
-from deletionguard.api.resources import NAMESPACE, POD
+from deletionguard.api.resources import CLAIM, DEPLOYMENT, NAMESPACE, POD, STATEFUL_SET
 from tests.harm import stories
 from tests.harm.team import CommandFailed, Team
 from tests.support import build, wait_for
@@ -48,11 +48,12 @@ class SlowSnapshots(Snapshots):
         self._kube.patch(self.snapshot_class, {"parameters": {"delaySeconds": "0"}})
 
 
-def guard_everything(kube, ns, *gates):
+def guard_everything(kube, ns, *gates, workloads=False):
     """It outlives the namespace, and gives the next one of that name its data, as a revert needs."""
     selector = {"matchLabels": {"kubernetes.io/metadata.name": ns}}
     spec = {"gates": gates, "namespaceSelector": selector, "trustNamespaceName": True}
-    return kube.protect(None, build.selecting(), name=ns, count=0, **spec)
+    more = [build.selecting(kind, "apps/v1") for kind in ("StatefulSet", "Deployment") if workloads]
+    return kube.protect(None, build.selecting(), *more, name=ns, count=0, **spec)
 
 
 @dataclass
@@ -106,7 +107,8 @@ class Twins:
         self.snapshots.resume()
 
         def have_ended():
-            found = self.guarded.kube.list("pvc", self.guarded.ns)
+            kinds = (CLAIM, STATEFUL_SET, DEPLOYMENT)
+            found = [each for kind in kinds for each in self.guarded.kube.list(kind, self.guarded.ns)]
             assert not [each["metadata"]["name"] for each in found if "deletionTimestamp" in each["metadata"]]
             return True
 

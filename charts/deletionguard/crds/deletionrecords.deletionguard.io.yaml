@@ -646,7 +646,8 @@ spec:
                 description: Whether another cluster saved it, or may have. It then never expires here.
                 type: boolean
               wantedAgain:
-                description: True if the Terminating claim was asked for again, and is yet to be created. False if its workload has stopped mounting it.
+                description: |-
+                  True if the Terminating claim or workload was asked for again, and is yet to be created. False if a claim's workload has stopped mounting it.
                 type: boolean
               awaitedPods:
                 description: The pods that mounted the Terminating claim. Each must be seen to stop.

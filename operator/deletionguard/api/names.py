@@ -38,7 +38,7 @@ STANDS_FOR = f"{GROUP}/stands-for"
 MADE_FOR = f"{GROUP}/made-for"  # On a volume that may go to a claim of another name: its first claim.
 RETAINED_BECAUSE = f"{GROUP}/retained-because"
 TOUCHED = f"{GROUP}/touched"  # On a Pending claim or a StatefulSet, so that its controller looks again.
-APPLIED_AGAIN = f"{GROUP}/applied-again"  # Holds the UID of a Terminating claim that a tool has applied.
+APPLIED_AGAIN = f"{GROUP}/applied-again"  # Holds the UID of a Terminating object that a tool has applied.
 WAITING = f"{GROUP}/waiting"  # Says what waits, where `kubectl describe` can show no Event.
 PROBLEM = f"{GROUP}/problem"  # On the Lease: why the operator runs and cannot do its work.
 

@@ -409,8 +409,8 @@ class RecordStatus(Model):
     imported: bool | None = None
     """Whether another cluster saved it, or may have. It then never expires here."""
     wanted_again: bool | None = None
-    """True if the Terminating claim was asked for again, and is yet to be created. False if its workload has
-    stopped mounting it."""
+    """True if the Terminating claim or workload was asked for again, and is yet to be created. False if a
+    claim's workload has stopped mounting it."""
     awaited_pods: list[Ref] | None = None
     """The pods that mounted the Terminating claim. Each must be seen to stop."""
     volume: SavedVolume | None = None

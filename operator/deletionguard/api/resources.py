@@ -112,6 +112,8 @@ OWN_KINDS = (GUARD, CLUSTER_GUARD, RECORD, ACTION)
 
 WORKLOADS = (STATEFUL_SET, DEPLOYMENT, REPLICA_SET, DAEMON_SET, JOB, CRON_JOB, POD)
 WORKLOAD_KINDS = frozenset(workload.group_kind for workload in WORKLOADS)
+# The workloads that the operator creates again, if they were applied while it held them.
+CREATED_AGAIN = {workload.group_kind: workload for workload in (STATEFUL_SET, DEPLOYMENT)}
 
 
 def is_built_in(group: str) -> bool:

@@ -20,7 +20,7 @@ from deletionguard.api.record import (
     Restore,
     SavedVolume,
 )
-from deletionguard.api.resources import CLAIM, CRD, DEPLOYMENT, NAMESPACE, STATEFUL_SET, VOLUME, group_of
+from deletionguard.api.resources import CLAIM, CRD, CREATED_AGAIN, NAMESPACE, VOLUME, group_of
 from deletionguard.cache.stored_spec import GuardKey
 
 SHORT_NAMES = {CLAIM: "pvc", VOLUME: "pv", CRD: "crd"}
@@ -187,10 +187,10 @@ def _is_retained(record: Record) -> bool:
 def _safety(record: Record) -> str:
     """Says whether the data of a Terminating object is safe."""
     volume = record.status.volume
-    if record.spec.target.group_kind in (STATEFUL_SET.group_kind, DEPLOYMENT.group_kind):
+    if record.spec.target.group_kind in CREATED_AGAIN:
         return (
-            "It is not saved yet, and is held until it is. Its pods are no longer replaced, "
-            "and to keep it you must apply it again once it has gone."
+            "It is not saved yet, and is held until it is. Its pods are no longer replaced. "
+            "If an apply changes it meanwhile, or Helm installs it, it is created again once it has gone."
         )
     if record.spec.target.group_kind != CLAIM.group_kind:
         return "It is not saved yet, and is held until it is."

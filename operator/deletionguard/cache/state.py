@@ -1,7 +1,6 @@
 """All that a replica knows: watched objects, stored guard specs and records, with their indexes."""
 
 from collections.abc import Collection, Iterable, Iterator
-from datetime import datetime
 from typing import Any, TypeVar
 
 from deletionguard.api.base import Selection
@@ -10,7 +9,6 @@ from deletionguard.api.resources import DEPLOYERS, GroupKind, Resource, is_built
 from deletionguard.cache.disks import Disk, disks_of
 from deletionguard.cache.graph import ObjectGraph
 from deletionguard.cache.index import Index
-from deletionguard.cache.objects import ApiObject
 from deletionguard.cache.record_cache import RecordCache, RecordsByName
 from deletionguard.cache.record_summary import RecordSummary
 from deletionguard.cache.stored_spec import GuardKey, StoredSpec
@@ -167,7 +165,8 @@ class ClusterState:
         for uid in self._records_of_claim[place] - self.restoring[place]:
             lineage = self.records[uid].status.lineage if self.summaries[uid].leads_from_its_name else None
             # The watch of claims may be behind, and still show this link's own claim or an earlier one.
-            if lineage and claim.uid != uid and _is_later(claim, lineage.created_at):
+            is_later = lineage and (not lineage.created_at or claim.created_at > lineage.created_at)
+            if is_later and claim.uid != uid:
                 self.later_claims[uid] = claim.uid
 
     @property
@@ -259,10 +258,6 @@ class ClusterState:
                 for trait in (None, obj.name, *obj.labels.items()):
                     keys |= self._guards_by_trait[scope, obj.group_kind, trait]
         return keys
-
-
-def _is_later(claim: WatchedObject, time: datetime | None) -> bool:
-    return time is None or ApiObject(claim.unpacked()).created_at > time
 
 
 def _trait(target: Selection) -> _Trait:

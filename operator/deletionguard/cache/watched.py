@@ -18,6 +18,7 @@ from deletionguard.api.resources import (
     ATTACHMENT,
     CLAIM,
     CRD,
+    CREATED_AGAIN,
     HELM_RELEASE,
     JOB,
     KUSTOMIZATION,
@@ -39,7 +40,13 @@ from deletionguard.cache.access_points import AccessPoint, access_point_of, dire
 from deletionguard.cache.composition import CrossplaneFacts, Managed
 from deletionguard.cache.disks import Disk, disks_of
 from deletionguard.cache.gitops import ARGO_FINALIZER, Deploys, ObjectName, Tracker
-from deletionguard.cache.objects import ClaimRef, PersistentVolume, PersistentVolumeClaim, is_of_our_create
+from deletionguard.cache.objects import (
+    ApiObject,
+    ClaimRef,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    is_of_our_create,
+)
 from deletionguard.cache.packing import Packer
 from deletionguard.cache.pod_secrets import secrets_of_pod
 
@@ -108,7 +115,7 @@ class WatchedObject:
     deleted_at: datetime | None  # Its deletionTimestamp.
     facts: Facts
     trackers: tuple[Tracker, ...] = ()
-    packed: bytes = b""  # All of a claim or a volume, for the plans.
+    packed: bytes = b""  # For the plans: all of a claim, a volume, or a workload that was applied again.
     notes: Mapping[str, str] = field(default_factory=dict)  # The annotations that we put on it for a while.
 
     @classmethod
@@ -116,6 +123,7 @@ class WatchedObject:
         meta = raw["metadata"]
         labels = meta.get("labels")
         deleted_at = meta.get("deletionTimestamp")
+        notes = _notes(meta.get("annotations") or {})
         read_facts = _FACT_READERS.get(resource.group_kind)
         return cls(
             resource=resource,
@@ -132,12 +140,12 @@ class WatchedObject:
             deleted_at=datetime.fromisoformat(deleted_at) if deleted_at else None,
             facts=read_facts(raw) if read_facts else _custom_facts(resource, raw),
             trackers=gitops.trackers_of(resource, meta),
-            packed=_pack(resource, raw) if resource.group_kind in _KEPT_WHOLE else b"",
-            notes=_notes(meta.get("annotations") or {}),
+            packed=_pack(resource, raw, notes),
+            notes=notes,
         )
 
     def unpacked(self) -> Obj:
-        """Returns all of a claim or a volume, and of any other kind what identifies it."""
+        """Returns all of an object that is packed, and of any other what identifies it."""
         meta: Obj = {"name": self.name, "namespace": self.namespace, "uid": self.uid}
         if self.deleted_at:
             meta["deletionTimestamp"] = stamp(self.deleted_at)
@@ -166,7 +174,14 @@ class WatchedObject:
 
     @property
     def was_applied_again(self) -> bool:
-        return self.notes.get(names.APPLIED_AGAIN) == self.uid
+        """Says whether a tool has applied it since its DELETE. Anyone can write the mark."""
+        can_be_created = self.is_a(CLAIM) or self.group_kind in CREATED_AGAIN
+        return self.notes.get(names.APPLIED_AGAIN) == self.uid and can_be_created
+
+    @property
+    def created_at(self) -> datetime:
+        """Returns the creationTimestamp of an object that is packed."""
+        return ApiObject(self.unpacked()).created_at
 
     @property
     def marked(self) -> bool:
@@ -231,14 +246,18 @@ def _packer(kind: GroupKind, is_marked: bool) -> Packer:
     return Packer()
 
 
-def _pack(resource: Resource, raw: Obj) -> bytes:
+def _pack(resource: Resource, raw: Obj, notes: Mapping[str, str]) -> bytes:
     meta = raw["metadata"]
-    managers = [
-        entry if is_of_our_create(entry) else {"manager": entry.get("manager", "")}
-        for entry in meta.get("managedFields") or ()
-    ]
+    if resource.group_kind in _KEPT_WHOLE:
+        managers = [
+            entry if is_of_our_create(entry) else {"manager": entry.get("manager", "")}
+            for entry in meta.get("managedFields") or ()
+        ]
+        raw = {**raw, "metadata": {**meta, "managedFields": managers}}
+    elif names.APPLIED_AGAIN not in notes:
+        return b""
     packer = _packer(resource.group_kind, names.RECORD_LABEL in (meta.get("labels") or ()))
-    return packer.pack(orjson.dumps({**raw, "metadata": {**meta, "managedFields": managers}}))
+    return packer.pack(orjson.dumps(raw))
 
 
 # A workload's pods have the same owner and labels, and are listed one after another.

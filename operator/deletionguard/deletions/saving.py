@@ -92,9 +92,14 @@ async def _save_data(engine: GateEngine, saver: Saver, *, may_go: bool) -> tuple
 
 def _dropped_savers(update: RecordUpdate, obj: WatchedObject, holds: Sequence[Hold]) -> list[GuardSpec]:
     """Returns the saving guards that were disabled, or began to leave it out, after its deletion began."""
+    specs = _dropped_guards(update, obj, holds)
+    return [spec for spec in specs if any(gate.settings.preserving for gate in spec.gates)]
+
+
+def _dropped_guards(update: RecordUpdate, obj: WatchedObject, holds: Sequence[Hold]) -> list[GuardSpec]:
     keys = coverage.carried_guards(obj) - {hold.key for hold in holds}
-    specs = (stored.spec for stored in map(update.cluster.state.stored_specs.get, keys) if stored)
-    return [spec for spec in specs if spec and any(gate.settings.preserving for gate in spec.gates)]
+    stored = filter(None, map(update.cluster.state.stored_specs.get, keys))
+    return [each.spec for each in stored if each.spec]
 
 
 async def _save_manifest(
@@ -104,7 +109,11 @@ async def _save_manifest(
     status = applier.update.record.status
     is_retained = status.volume is not None and status.volume.state != "Moving"
     volume_comes_first = target.watched.is_a(CLAIM) and not is_retained and not progress.cleared
-    if status.manifest or not engine.holds or volume_comes_first:
+    if not engine.holds or volume_comes_first:
+        return progress
+    if progress.cleared and target.watched.was_applied_again:
+        status.manifest = None  # It is created again as it was applied.
+    if status.manifest:
         return progress
 
     async def save() -> Outcome:
@@ -123,12 +132,9 @@ def _restore_into(holds: Sequence[Hold]) -> list[str] | None:
 
 def _keep_for(update: RecordUpdate, obj: WatchedObject, holds: Sequence[Hold]) -> timedelta:
     """A guard that is disabled in the middle of a save holds nothing, but its keepFor still applies."""
-    cluster = update.cluster
-    carried = filter(None, map(cluster.state.stored_specs.get, coverage.carried_guards(obj)))
-    specs = [*(each.spec for each in holds or carried), *_dropped_savers(update, obj, holds)]
-    return max(
-        (cluster.settings.keep(spec.keep_for) for spec in specs if spec), default=cluster.settings.keep()
-    )
+    dropped = (_dropped_savers if holds else _dropped_guards)(update, obj, holds)
+    specs, keep = [*(hold.spec for hold in holds), *dropped], update.cluster.settings.keep
+    return max((keep(spec.keep_for) for spec in specs if spec), default=keep())
 
 
 def _release(

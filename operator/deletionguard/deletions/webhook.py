@@ -2,8 +2,9 @@
 
 from datetime import datetime
 
+from deletionguard.api import names
 from deletionguard.api.record import Attempt, Record
-from deletionguard.api.resources import VOLUME
+from deletionguard.api.resources import CREATED_AGAIN, VOLUME
 from deletionguard.cache import messages
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.objects import ApiObject, PersistentVolume
@@ -19,6 +20,7 @@ from deletionguard.deletions.gates.base import GateContext
 from deletionguard.deletions.gates.registry import Gates
 from deletionguard.guards import coverage
 from deletionguard.guards.finalizers import deploys_guarded_objects, needs_marker, own_contents
+from deletionguard.kube.client import ignoring
 
 _TRIES = 5
 _TRIES_TO_CONFIRM = 20
@@ -52,7 +54,17 @@ async def judge(gates: Gates, cluster: ClusterAccess, review: Review) -> Answer:
         return Answer(why)
     if cluster.state.has_unreadable_record(obj):
         return Answer(f"{obj.ref} is guarded and was not deleted: {messages.NEWER_RECORD}.")
+    if obj.was_applied_again and not review.dry_run:
+        await _take_back_apply(cluster, obj)
     return await _judge_despite_conflicts(gates, cluster, review, obj)
+
+
+async def _take_back_apply(cluster: ClusterAccess, obj: WatchedObject) -> None:
+    """A held workload that is applied and then deleted once more is not to be created again."""
+    changes = {"metadata": {"uid": obj.uid, "annotations": {names.APPLIED_AGAIN: None}}}
+    if obj.group_kind in CREATED_AGAIN:
+        with ignoring(404):
+            await cluster.client.patch(obj.resource, obj.namespace, obj.name, changes)
 
 
 async def _judge_despite_conflicts(

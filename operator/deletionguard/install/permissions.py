@@ -62,6 +62,11 @@ OPERATOR = Role(
             (r.CONFIG_MAP, r.SERVICE, *(kind for kind in r.WORKLOADS if kind != r.JOB)),
             "Put finalizers on targets, and find a workload's claims. Uninstalling scales the operator down.",
         ),
+        Grant(
+            "create",
+            tuple(r.CREATED_AGAIN.values()),
+            "Create one again that was applied while it was held. Its tool has taken it for installed.",
+        ),
         Grant(f"{HOLD} create delete", (r.JOB,), "Guard Jobs, and run and clear away the gates' own."),
         Grant(f"{HOLD} create", (r.CLAIM,), "Guard claims, retain their volumes, and restore them."),
         Grant(

@@ -1,10 +1,11 @@
 """Protects an object from its creation and across `replace`."""
 
 from deletionguard.api import names
-from deletionguard.api.resources import CLAIM
+from deletionguard.api.resources import CLAIM, CREATED_AGAIN
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.objects import ApiObject, PersistentVolumeClaim
 from deletionguard.cache.review import Answer, Review
+from deletionguard.cache.watched import WatchedObject
 from deletionguard.databases import webhook as databases_webhook
 from deletionguard.guards import coverage
 from deletionguard.manager.parts import RESTORE_PARTS
@@ -13,7 +14,7 @@ from deletionguard.saves import webhook as saves_webhook
 from deletionguard.saves.claims import requested_bytes
 
 _BY_HAND = ("kubectl-patch", "kubectl-edit")
-# These report success for a Terminating claim. Argo CD and Flux's Kustomizations apply it again later.
+# These report success for a Terminating object. Argo CD and Flux's Kustomizations apply it again later.
 _APPLY_ONCE = ("helm", "helm-controller", "kubectl", "kubectl-client-side-apply")
 
 
@@ -48,14 +49,20 @@ async def update(cluster: ClusterAccess, review: Review) -> Answer:
     if lost and not old.is_terminating and not _is_deliberate(review, old, new):
         answer.set("/metadata/finalizers", [*new.finalizers, *lost])
         answer.warnings.append(f"DeletionGuard kept its finalizer {', '.join(lost)}")
-    if review.watched(old.raw).is_a(CLAIM):
+    obj = review.watched(old.raw)
+    if obj.is_a(CLAIM):
         _keep_source(PersistentVolumeClaim(old.raw), PersistentVolumeClaim(new.raw), answer)
-        if old.is_terminating and (review.options or {}).get("fieldManager") in _APPLY_ONCE:
-            answer.set("/metadata/annotations", new.annotations | {names.APPLIED_AGAIN: old.uid})
-            answer.warnings.append(
-                f"claim {old.name} is being deleted, and is created again once it has gone"
-            )
+    if _is_applied_again(review, obj):
+        answer.set("/metadata/annotations", new.annotations | {names.APPLIED_AGAIN: old.uid})
+        answer.warnings.append(f"{obj.ref} is being deleted, and is created again once it has gone")
     return answer
+
+
+def _is_applied_again(review: Review, obj: WatchedObject) -> bool:
+    """A workload that has an owner is left to that."""
+    is_ours_to_create = obj.is_a(CLAIM) or (obj.group_kind in CREATED_AGAIN and not obj.owners)
+    is_apply = (review.options or {}).get("fieldManager") in _APPLY_ONCE
+    return obj.deleted_at is not None and is_apply and is_ours_to_create
 
 
 def _is_deliberate(review: Review, old: ApiObject, new: ApiObject) -> bool:

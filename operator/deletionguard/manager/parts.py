@@ -65,5 +65,6 @@ def saving_parts(due_names: DueNames) -> SavingParts:
             ("Secrets", saved_secrets.save),
             ("name", due_names.await_registration),
             ("external resource", crossplane_saving.retain),
+            ("Helm release", newcomers.note_demand_for_workload),
         ),
     )

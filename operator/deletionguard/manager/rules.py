@@ -15,6 +15,7 @@ from deletionguard.api.resources import (
     APPLICATION,
     CLAIM,
     CLUSTER_GUARD,
+    CREATED_AGAIN,
     GUARD,
     JOB,
     POD,
@@ -50,8 +51,9 @@ _CHANGES_RESTORED_CLAIM = (
     "oldObject.spec"
 )
 # Kubernetes' own controllers name no field manager.
-_WRITES_TO_HELD_CLAIM = (
-    "request.resource.resource == 'persistentvolumeclaims' && has(oldObject.metadata.deletionTimestamp)"
+_WRITES_TO_HELD_OBJECT = (
+    f"request.resource.resource in {[kind.plural for kind in (CLAIM, *CREATED_AGAIN.values())]}"
+    " && has(oldObject.metadata.deletionTimestamp)"
     f" && {has_ours('oldObject')} && has(request.options.fieldManager)"
 )
 
@@ -237,7 +239,7 @@ def mutating(
             client("/update"),
             rules_for("UPDATE", [*_in_use(state), *parents, CLAIM]),
             not_us,
-            f"({_LOSES_OURS}) || ({_CHANGES_RESTORED_CLAIM}) || ({_WRITES_TO_HELD_CLAIM})",
+            f"({_LOSES_OURS}) || ({_CHANGES_RESTORED_CLAIM}) || ({_WRITES_TO_HELD_OBJECT})",
         ),
         webhook(
             "restore-from",

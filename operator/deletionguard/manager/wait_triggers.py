@@ -9,7 +9,7 @@ from deletionguard.cache.wait_reporter import WORTH_SAYING_AFTER
 from deletionguard.cache.watched import WatchedObject
 from deletionguard.cache.work import DeletionWork, ScalingWork, WaitWork, WorkScheduler
 from deletionguard.deletions import scaling
-from deletionguard.restores.newcomers import AppliedClaims
+from deletionguard.restores.newcomers import AppliedObjects
 
 
 def record_changed(scheduler: WorkScheduler, versions: list[Record]) -> None:
@@ -25,6 +25,11 @@ def object_changed(
         return
     if _bears_on_waits(state, obj) or (old and _bears_on_waits(state, old)):
         scheduler.later(WaitWork(obj.home), after=WORTH_SAYING_AFTER)
+    if obj.was_applied_again:
+        state.index(AppliedObjects).by_uid[obj.uid] = obj
+        scheduler.soon(DeletionWork(obj.uid))
+    elif obj.deleted_at:
+        state.index(AppliedObjects).by_uid.pop(obj.uid, None)
     if obj.is_a(CLAIM):
         _claim_changed(state, scheduler, obj, has_gone=new is None)
     else:
@@ -41,9 +46,6 @@ def _bears_on_waits(state: ClusterState, obj: WatchedObject) -> bool:
 def _claim_changed(
     state: ClusterState, scheduler: WorkScheduler, claim: WatchedObject, *, has_gone: bool
 ) -> None:
-    if claim.was_applied_again:
-        state.index(AppliedClaims).uids.add(claim.uid)
-        scheduler.soon(DeletionWork(claim.uid))
     if (has_gone and claim.uid in state.records) or (claim.held and scaling.has_passing_owner(state, claim)):
         for stateful_set in scaling.sets_wanting(state, claim):
             scheduler.soon(ScalingWork(stateful_set.uid))

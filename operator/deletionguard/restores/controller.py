@@ -32,7 +32,7 @@ async def _create_if_wanted(applier: Applier) -> datetime | None:
     update, outcome = applier.update, await applier.run(newcomers.create_again)
     if outcome.verdict.state != "Failed":
         return outcome.recheck_at
-    message = f"The claim could not be created again, and that is tried again: {outcome.verdict.message}"
+    message = f"It could not be created again, and that is tried again: {outcome.verdict.message}"
     if all(entry.message != message for entry in update.record.status.log):
         update.note("RestoreFailed", message)
     return after(update.now, 10)

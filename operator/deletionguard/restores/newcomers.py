@@ -1,20 +1,24 @@
-"""Brings back a claim that was asked for again while it was held.
+"""Brings back a claim or a workload that was asked for again while it was held.
 
-Helm and `kubectl apply` take a Terminating claim for their own and report success, and nobody creates it once
-it has gone. Without a guard, it would have been gone by then, and they would have created it.
+Helm and `kubectl apply` take a Terminating object for their own and report success, and nobody creates it
+once it has gone. Without a guard, it would have been gone by then, and they would have created it.
 """
+
+from collections.abc import Sequence
 
 from deletionguard.api import names
 from deletionguard.api.record import RECREATE, Record, Restore
-from deletionguard.api.resources import CLAIM, NAMESPACE, POD, Obj
+from deletionguard.api.resources import CLAIM, CREATED_AGAIN, NAMESPACE, POD, Obj
 from deletionguard.cache import lifecycle
-from deletionguard.cache.objects import PersistentVolume, PersistentVolumeClaim
+from deletionguard.cache.objects import ApiObject, PersistentVolume, PersistentVolumeClaim
 from deletionguard.cache.outcomes import Outcome
-from deletionguard.cache.record_update import RecordUpdate
+from deletionguard.cache.record_update import LiveObject, RecordUpdate
 from deletionguard.cache.watched import WatchedObject
-from deletionguard.restores import lineage, table
+from deletionguard.guards.coverage import Hold
+from deletionguard.restores import helm_release, lineage, table
 from deletionguard.restores.coming_back import FromSave, as_it_was
 from deletionguard.restores.rebuilt_claim import create_guarded, give_up_fields
+from deletionguard.restores.rebuilt_workload import create_workload
 from deletionguard.saves import claims, manifests
 from deletionguard.saves.observe import Observation
 from deletionguard.saves.steps import DONE, Address, Note, Revise, Step
@@ -22,31 +26,45 @@ from deletionguard.saves.steps import DONE, Address, Note, Revise, Step
 _WANTED = "WantedAgain"
 
 
-class AppliedClaims:
-    """Holds the UIDs of the claims that were seen with the mark of an apply, until their records say so.
+class AppliedObjects:
+    """Holds the objects that were last seen with the mark of an apply, until they are created again.
 
-    The API server may delete such a claim a moment after it has stored the mark.
+    The API server may delete such an object a moment after it has stored the mark.
     """
 
     def __init__(self) -> None:
-        self.uids: set[str] = set()
+        self.by_uid: dict[str, WatchedObject] = {}
 
 
-def note_demand(update: RecordUpdate, claim: WatchedObject | None) -> None:
-    """Enters whether a deleted claim is wanted again. It comes before the record learns its workloads."""
-    record, applied = update.record, update.cluster.state.index(AppliedClaims).uids
-    uid = record.spec.target.uid
-    if any(entry.reason == _WANTED for entry in record.status.log) or record.status.wanted_again:
-        applied.discard(uid)
-    elif uid in applied or (claim and claim.was_applied_again):
+def note_demand(update: RecordUpdate, obj: WatchedObject | None) -> None:
+    """Enters whether a deleted object is wanted again. It comes before the record learns its workloads."""
+    record, applied = update.record, update.cluster.state.index(AppliedObjects).by_uid
+    target = record.spec.target
+    # Until a workload may go, another DELETE can take its mark off.
+    if record.status.wanted_again or (target.group_kind != CLAIM.group_kind and not record.is_released):
+        return
+    if any(entry.reason == _WANTED for entry in record.status.log):
+        applied.pop(target.uid, None)
+    elif target.uid in applied or (obj and obj.was_applied_again):
         _want(update, "it was applied")
-    elif claim and claim.deleted_at and claim.is_a(CLAIM):
-        _note_workloads(update, claim)
+    elif obj and obj.deleted_at and obj.is_a(CLAIM):
+        _note_workloads(update, obj)
+
+
+async def note_demand_for_workload(update: RecordUpdate, obj: WatchedObject, _: Sequence[Hold]) -> None:
+    """Enters whether a workload is wanted again, as the last step before it may go."""
+    if obj.group_kind not in CREATED_AGAIN or obj.owners:
+        return
+    live, deleted_at = await LiveObject(update.client, obj).read(), update.record.spec.last_attempt.at
+    if obj.was_applied_again:
+        _want(update, "it was applied")
+    elif await helm_release.installs_again(update.client, obj.ref, ApiObject(live), deleted_at):
+        _want(update, "Helm installed it")
 
 
 def _want(update: RecordUpdate, why: str) -> None:
     update.record.status.wanted_again = True
-    update.note(_WANTED, f"The claim is created again once it has gone, because {why} meanwhile")
+    update.note(_WANTED, f"It is created again once it has gone, because {why} meanwhile")
 
 
 def _note_workloads(update: RecordUpdate, claim: WatchedObject) -> None:
@@ -107,10 +125,18 @@ def bring_back(update: RecordUpdate) -> None:
 
 
 def create_again(seen: Observation) -> Step | Outcome:
-    """Creates a wanted claim that no restore brings back, as its manifest declares it."""
+    """Creates a wanted object that no restore brings back, as its manifest declares it."""
     record, target = seen.record, seen.record.spec.target
     if not record.status.wanted_again or not record.is_released:
         return DONE
+    if target.group_kind == CLAIM.group_kind:
+        return _create_claim(seen)
+    applied = seen.state.index(AppliedObjects).by_uid.get(target.uid)
+    return create_workload(seen, applied.unpacked() if applied else None)
+
+
+def _create_claim(seen: Observation) -> Step | Outcome:
+    record, target = seen.record, seen.record.spec.target
     claim, home = seen.claim(target.home, target.name), seen.get(Address(NAMESPACE, "", target.home))
     if claim.uid == target.uid:
         return DONE

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import orjson
 
 from deletionguard.api import names
-from deletionguard.api.record import SavedManifest
-from deletionguard.api.resources import SECRET, Obj
+from deletionguard.api.record import Record, SavedManifest
+from deletionguard.api.resources import CREATED_AGAIN, SECRET, Obj
 from deletionguard.cache.objects import ApiObject
 from deletionguard.cache.outcomes import Outcome
 from deletionguard.saves.expiry import is_due
@@ -24,7 +24,7 @@ def save(seen: Observation, obj: Obj) -> Step | Outcome:
         return DONE
     if seen.stored is None:
         return Revise(store=True)  # Or nothing would ever erase the manifest.
-    parts = {f"{record.name}-manifest-{index}": part for index, part in enumerate(_parts(obj))}
+    parts = {f"{record.name}-manifest-{index}": part for index, part in enumerate(_parts(record, obj))}
     for name, part in parts.items():
         secret, data = seen.get(Address(SECRET, names.VAULT, name)), {"data": {"manifest": part}}
         if not secret:
@@ -35,8 +35,9 @@ def save(seen: Observation, obj: Obj) -> Step | Outcome:
     return Revise(fields={"manifest": SavedManifest(secrets=list(parts))})
 
 
-def _parts(obj: Obj) -> list[str]:
-    meta = {key: value for key, value in obj["metadata"].items() if key != "managedFields"}
+def _parts(record: Record, obj: Obj) -> list[str]:
+    keeps_owners = record.spec.target.group_kind in CREATED_AGAIN  # Those of its fields.
+    meta = {key: value for key, value in obj["metadata"].items() if key != "managedFields" or keeps_owners}
     packed = gzip.compress(orjson.dumps({**obj, "metadata": meta}), mtime=0)
     return [base64.b64encode(packed[at : at + _PART]).decode() for at in range(0, len(packed), _PART)]
 
