@@ -378,3 +378,23 @@ def test_a_copy_that_nobody_uses_any_more_does_not_keep_the_password_from_the_re
 
     assert restored(kube, app.claim) == app.data
     assert password(kube, ns) == rotated
+
+
+@pytest.mark.parametrize("mishap", ["a write that passes the pin", "a Secret that is made up again"])
+def test_a_restored_claim_that_nothing_uses_yet_keeps_its_password_past_its_save(sandbox, kube, ns, mishap):
+    app = App(kube, ns)
+    record = app.prune()
+    succeeded(kube.act("Restore", app.claim))
+    if "pin" in mishap:  # The webhook is not asked about the operator's writes.
+        manifest, flags = json.dumps(secret(ns, made_up())), ("--server-side", "--force-conflicts")
+        steps.shown(sandbox.operator_account.kubectl("apply", *flags, "-f", "-", stdin=manifest))
+        assert password(kube, ns) != app.password
+    else:
+        kube.delete(app.secret)
+    succeeded(kube.act("Purge", app.claim, reason="a test"))
+    kube.until(record, lambda it: "secrets" not in it["status"])
+
+    if "pin" not in mishap:
+        kube.create(secret(ns, made_up()))
+    kube.create(steps.workload(ns))
+    steps.await_password(kube, ns, app.password)

@@ -12,7 +12,6 @@ from deletionguard.api import names
 from deletionguard.api.record import RECREATE, Record, Restore
 from deletionguard.api.resources import is_built_in
 from deletionguard.api.secret_fillers import filler_of
-from deletionguard.cache.objects import ApiObject
 from deletionguard.cache.state import ClusterState
 from deletionguard.cache.watched import WatchedObject
 from deletionguard.restores.coming_back import due_save
@@ -54,7 +53,7 @@ def is_made_up(state: ClusterState, origin: SecretOrigin, kept: Secret, new: Sec
 def was_replaced_under_application(state: ClusterState, claim: WatchedObject, secret: Secret) -> bool:
     """Finds a rotation that left no copy, as when the restored claim had no guard for a while."""
     is_by_hand = not (is_sync_tool(secret.data_manager) or secret.metadata.get("ownerReferences"))
-    is_later = secret.created_at > ApiObject(claim.unpacked()).created_at
+    is_later = secret.created_at > claim.created_at
     is_at_work = needs.is_in_use(state, claim) and not state.restoring[claim.namespace, claim.name]
     return is_by_hand and is_later and is_at_work
 
@@ -143,7 +142,7 @@ def _data_is_there(state: ClusterState, origin: SecretOrigin) -> bool:
         restore.namespace_uid == namespace.uid
         and continues_as(origin, restore)
         and (restore.may_copy_secrets or stays_at_home(state, record, restore))
-        and (restore.active or _still_lacks(state, needs.live(state, restore.made or ""), origin))
+        and (restore.active or still_lacks(state, needs.live(state, restore.made or ""), origin))
         for restore in record.status.restores
     )
 
@@ -154,7 +153,7 @@ def _is_mounted(state: ClusterState, origin: SecretOrigin) -> bool:
     return any(state.graph.mounting(origin.namespace, name) for name in claims or [origin.claim])
 
 
-def _still_lacks(state: ClusterState, restored: WatchedObject | None, origin: SecretOrigin) -> bool:
+def still_lacks(state: ClusterState, restored: WatchedObject | None, origin: SecretOrigin) -> bool:
     """Says whether a restored claim relies on its save's copy, having none of its own yet."""
     if (
         restored is None

@@ -62,8 +62,10 @@ class SecretMirror:
         # A restore that sets this claim aside gives the Secret the values of the older claim.
         if not await self._claim_is_not_terminating():
             return False
-        if origin.uid == live.uid or origin.is_named_by(live.annotations.get(names.PUT_BACK)):
+        if origin.uid == live.uid:
             return True
+        if origin.is_named_by(live.annotations.get(names.PUT_BACK)):
+            return self._is_no_news(await giving.undo_overwrite(self.cluster, copy, live))
         if not await self._stands(live):
             return False
         if live.keys_unlike(old := await copies.read_kept(self.cluster, copy)):

@@ -14,6 +14,7 @@ from deletionguard.cache.outcomes import Outcome, failed
 from deletionguard.cache.record_update import RecordUpdate
 from deletionguard.cache.times import after
 from deletionguard.cache.watched import WatchedObject
+from deletionguard.guards import coverage
 from deletionguard.guards.coverage import Hold
 from deletionguard.guards.only_copy import makes_claim
 from deletionguard.kube.client import ApiError
@@ -52,26 +53,55 @@ def _own_copies(update: RecordUpdate) -> set[str]:
     return {each.name for each in origins if not each.set_aside or each.snapshot_of == record.name}
 
 
+def _inherited(cluster: ClusterAccess, source: Record, claim: WatchedObject) -> dict[str, KeptSecret]:
+    """Returns the save's copies that serve the claim which carries it on, until a workload uses that."""
+    restore = next(each for each in source.status.restores if each.made == claim.uid)
+    with_secrets = due.source_of_secrets(cluster.state, source, restore)
+    if _why_withheld(cluster, with_secrets, restore) or not source.is_continued_by(restore):
+        return {}
+    return needs.saved_with(cluster.state, with_secrets, restore.claim)
+
+
+async def _copy_for(
+    cluster: ClusterAccess, claim: WatchedObject, kept: KeptSecret, of_save: str | None
+) -> None:
+    namespace = cluster.state.graph.namespace(claim.namespace)
+    if namespace is None:
+        raise ApiError(409, f"namespace {claim.namespace} has not been seen yet")
+    own = {"namespace": namespace.name, "namespace_uid": namespace.uid, "claim": claim.name}
+    state = {"set_aside": of_save is not None, "snapshot_of": of_save, "unneeded_since": None}
+    origin = kept.origin.model_copy(update={**own, "claim_uid": claim.uid, **state})
+    await copies.keep(cluster, origin, await copies.read_kept(cluster, kept))
+
+
 async def _take_over_copies(update: RecordUpdate, claim: WatchedObject) -> None:
     """A restored claim that no workload has used has no copies, and its save can outlast the earlier one."""
-    cluster, record = update.cluster, update.record
-    own = {"namespace": claim.namespace, "namespace_uid": record.spec.namespace_uid, "claim": claim.name}
-    own |= {"claim_uid": claim.uid, "snapshot_of": record.name}
-    for earlier in cluster.state.restored_from(claim.uid):
-        restore = next(each for each in earlier.status.restores if each.made == claim.uid)
-        source = due.source_of_secrets(cluster.state, earlier, restore)
-        if _why_withheld(cluster, source, restore) or not earlier.is_continued_by(restore):
-            continue
-        inherited = needs.saved_with(cluster.state, source, restore.claim)
-        for kept in map(inherited.__getitem__, sorted(inherited.keys() - _own_copies(update))):
-            origin = kept.origin.model_copy(update={**own, "set_aside": True, "unneeded_since": None})
-            await copies.keep(cluster, origin, await copies.read_kept(cluster, kept))
+    for source in update.cluster.state.restored_from(claim.uid):
+        for name, kept in sorted(_inherited(update.cluster, source, claim).items()):
+            if name not in _own_copies(update):
+                await _copy_for(update.cluster, claim, kept, update.record.name)
+
+
+async def _pass_copies_on(update: RecordUpdate) -> None:
+    """Such a claim can also outlive its save. If a guard keeps its Secrets, it gets the copies then."""
+    cluster, state = update.cluster, update.cluster.state
+    made = (needs.live(state, restore.made or "") for restore in update.record.status.restores)
+    for claim in filter(None, made):
+        guards = [hold for hold in coverage.holds(state, claim, update.now) if hold.is_of_guard]
+        inherited = (
+            _inherited(cluster, update.record, claim) if needs.keeping(guards, cluster.settings) else {}
+        )
+        for kept in inherited.values():
+            if due.still_lacks(state, claim, kept.origin):
+                await _copy_for(cluster, claim, kept, None)
 
 
 async def erase_if_due(update: RecordUpdate) -> None:
     state, record = update.cluster.state, update.record
     if not needs.has_ended(record, update.now):
         return
+    if record.status.secrets:
+        await _pass_copies_on(update)
     for kept in state.index(SecretIndex).all_of_claim(record.spec.target.uid):
         if not needs.is_needed_by_a_save(state, kept.origin, update.now, besides=record):
             await copies.erase(update.cluster, kept)
