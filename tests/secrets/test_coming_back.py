@@ -398,3 +398,26 @@ def test_a_restored_claim_that_nothing_uses_yet_keeps_its_password_past_its_save
         kube.create(secret(ns, made_up()))
     kube.create(steps.workload(ns))
     steps.await_password(kube, ns, app.password)
+
+
+def test_going_back_to_data_that_was_looked_at_under_another_name_says_where_its_password_is(kube, ns):
+    app, newer = App(kube, ns, restoreOnRecreate=False), made_up()
+    app.prune()
+    kube.create(secret(ns, newer))
+    kube.create(steps.workload(ns))
+    kube.filled_claim(ns)
+    steps.await_kept(kube, ns, app.password, newer)
+    older = ("restore", "pvc/data", "-n", ns, "--uid", app.claim["metadata"]["uid"], "--yes")
+    where = re.search(r"kept-[\w-]+", steps.shown(kube.cli(*older, "--as", "look")))[0]
+    reader = build.deployment(
+        ns, "reader", replicas=0, claims=["look"], container={"envFrom": [{"secretRef": {"name": "login"}}]}
+    )
+    reader = kube.create(reader)
+    steps.await_kept(kube, ns, app.password, newer, newer)
+    steps.remove(kube, reader, kube.bound(ns, "look"))
+
+    assert where in steps.shown(kube.cli(*older, "--replace"))
+    assert kube.read(ns, "data") == app.data
+    assert password_in(kube.get(SECRET, names.VAULT, where)) == app.password
+    plan = kube.cli("purge", "pvc/data", "-n", ns, "--uid", app.claim["metadata"]["uid"], "--yes")
+    assert "manifest, Secret login" in steps.shown(plan)

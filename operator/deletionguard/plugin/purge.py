@@ -125,6 +125,7 @@ def _subject(record: Record) -> Target:
 def _describe(record: Record, *, with_namespace: bool) -> str:
     what = words.saved(record) or (["data"] if record.holds_data else [])
     what += ["manifest"] if record.status.manifest else []
+    what += [f"Secret {name}" for name in record.status.secrets or ()]
     what += [spell_size(record.size_bytes)] if record.size_bytes else []
     where = f" in {record.subject.namespace}" if with_namespace and record.subject.namespace else ""
     how = "checkpoint taken" if record.is_checkpoint else "deleted"

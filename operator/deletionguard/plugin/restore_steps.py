@@ -12,7 +12,7 @@ from deletionguard.plugin.records import Records
 from deletionguard.plugin.restore_request import RestoreRequest, RestoreStep
 from deletionguard.plugin.terminal import note, warn
 from deletionguard.restores import lineage
-from deletionguard.saves.catalog import Save
+from deletionguard.saves.catalog import Save, present_holder
 
 
 async def steps_for(records: Records, request: RestoreRequest, known: list[Record]) -> list[RestoreStep]:
@@ -121,18 +121,28 @@ async def step_for(records: Records, request: RestoreRequest, save: Save) -> Res
     live = await objects.if_allowed(new_claim.get(client)) if may_make_way else None
     if live is None:
         return RestoreStep(save)
+    with_data = await _present_holder(records, save) if request.replace and request.uid else save
     if not objects.is_terminating(live):
         if going_back.is_being_filled(save, live) or saves.waits_for(save, live):
             return RestoreStep(save)
         # In bulk a claim that came from the save stays, so that the command can be run again.
-        if going_back.stays(save, live, replace=request.replace and not request.is_bulk):
+        if going_back.stays(with_data, live, replace=request.replace and not request.is_bulk):
             return RestoreStep(save, staying=live)
-    if not save.has_data:
+    if not with_data.has_data:
         return RestoreStep(save)
     if why := await _why_unused(records, request, save):
         return RestoreStep(save, refusal=why)
     pods = await objects.pods_holding(client, new_claim.namespace, new_claim.name)
     return RestoreStep(save, None if objects.is_terminating(live) else live, pods)
+
+
+async def _present_holder(records: Records, save: Save) -> Save:
+    """Returns the save of the claim that `--as` gave the only copy to, if that has been deleted since."""
+    if save.has_data:
+        return save
+    known = {record.spec.target.uid: record for record in await records.ever_in(save.namespace)}
+    holder = present_holder(save, known)
+    return holder if holder.name != save.name else save
 
 
 async def _why_unused(records: Records, request: RestoreRequest, save: Save) -> str | None:
