@@ -3,17 +3,21 @@
 import base64
 import gzip
 import json
+from functools import partial
 
 import pytest
 
 from deletionguard.api.record import Ref
 from deletionguard.api.resources import CLAIM, DEPLOYMENT, STATEFUL_SET
-from deletionguard.restores.helm_release import declares
+from deletionguard.restores.helm_release import manifest_in
+from deletionguard.restores.newcomers import create_again
+from deletionguard.saves.steps import Create
 from tests.harm.team import Team
 from tests.harm.twins import SlowSnapshots
 from tests.support import steps, wait_for
 from tests.support.custody import filled
-from tests.support.values import at
+from tests.support.observed import Surroundings
+from tests.support.values import at, watched
 
 
 class Held:
@@ -106,11 +110,68 @@ def test_a_set_comes_back_as_it_was_last_applied_and_on_its_data(kube, ns, team,
     assert kube.read(ns, "data-db-0") == data
 
 
+def test_a_set_is_not_created_while_a_claim_of_the_old_one_is_yet_to_be_deleted():
+    old, around = watched(STATEFUL_SET, "db"), Surroundings.of_save()
+    around.record.spec.target, around.record.status.wanted_again = old.ref, True
+    owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": old.uid}
+    claim = {"namespace": "prod", "name": "data-db-0", "uid": "uid-member", "ownerReferences": [owner]}
+    plan = partial(create_again, of_helm={"spec": {"replicas": 1}})
+
+    around.put(CLAIM, {"metadata": claim})
+    assert (around.follow(plan).verdict.state, around.steps) == ("Waiting", [])
+    around.put(CLAIM, {"metadata": claim | {"deletionTimestamp": "2027-01-01T00:00:00Z"}})
+    around.follow(plan)
+    assert [step.resource for step in around.steps if isinstance(step, Create)] == [STATEFUL_SET]
+
+
+@pytest.mark.standin
+@pytest.mark.parametrize("tool", ["helm 3", "helm 4", "kubectl", "kubectl --server-side"])
+def test_a_workload_comes_back_without_what_was_done_to_the_old_one(kube, ns, team, tool):
+    def install(*values):
+        if "helm" in tool:
+            return team.helm(int(tool[-1]), "upgrade", "--set=keep=true", *values)
+        rendered = kube.helm("template", "app", team.chart(), "--no-hooks", *values).stdout
+        return kube.kubectl("apply", *tool.split()[1:], "-n", ns, "-f", "-", stdin=rendered)
+
+    install("--set=debug=true")
+    (workload,) = kube.list(DEPLOYMENT, ns)
+    held = Held(kube, ns, workload, claims=1)
+    kube.patch(workload, {"spec": {"paused": True}})
+    if "helm" in tool:
+        team.helm(int(tool[-1]), "uninstall")
+    else:
+        kube.delete(workload)
+    held.await_snapshot()
+    install()
+
+    held.let_it_go()
+    again = kube.ready(DEPLOYMENT, ns, workload["metadata"]["name"])
+    assert "debug" not in again["metadata"]["labels"]
+    install("--set=debug=true")
+    assert kube.get(again)["metadata"]["labels"]["debug"] == "on"
+
+
+@pytest.mark.standin
+def test_a_release_that_is_installed_while_the_operator_is_down_has_its_new_values(sandbox, kube, ns, team):
+    held = installed(kube, ns, team, 4)
+    team.helm(4, "uninstall")
+    held.await_snapshot()
+    with sandbox.operator_stopped():
+        team.helm(4, "upgrade", "--set=keep=true,debug=true")
+
+    held.let_it_go()
+    assert kube.ready(DEPLOYMENT, ns, "helm4")["metadata"]["labels"]["debug"] == "on"
+
+
 WEB = "kind: Deployment\nmetadata: {name: web}\n"
 
 
 def revision(manifest, deployed=None):
-    stored = {"info": {"last_deployed": (deployed or at(seconds=1)).isoformat()}, "manifest": manifest}
+    stored = {
+        "name": "shop",
+        "info": {"last_deployed": (deployed or at(seconds=1)).isoformat()},
+        "manifest": manifest,
+    }
     return base64.b64encode(gzip.compress(json.dumps(stored).encode()))
 
 
@@ -125,6 +186,9 @@ def revision(manifest, deployed=None):
         (revision(WEB, deployed=at(seconds=-0.1)), False),
         (revision(WEB.replace("web", "web-2")), False),
         (revision("kind: Scaler\nmetadata: {name: web}\nspec: {kind: Deployment}"), False),
+        (revision(WEB.replace("web", "web, namespace: other")), False),
+        (revision(WEB + "a: &a 1\nspec: [*a]"), True),
+        (revision(WEB + "a: &a 1\nspec: [" + "*a, " * 20 + "]"), False),
         (revision("[Deployment, web"), False),
         (revision("Deployment web"), False),
         (revision("Deployment web: " + "[" * 5000), False),
@@ -136,4 +200,4 @@ def revision(manifest, deployed=None):
 )
 def test_only_a_later_revision_that_has_the_workload_asks_for_it(release, expected):
     secret = {"data": {"release": base64.b64encode(release).decode()}}
-    assert declares(secret, Ref.of(DEPLOYMENT, "prod", "web", "uid"), at()) is expected
+    assert bool(manifest_in(secret, Ref.of(DEPLOYMENT, "prod", "web", "uid"), at())) is expected

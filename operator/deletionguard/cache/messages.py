@@ -189,7 +189,7 @@ def _safety(record: Record) -> str:
     volume = record.status.volume
     if record.spec.target.group_kind in CREATED_AGAIN:
         return (
-            "It is not saved yet, and is held until it is. Its pods are no longer replaced. "
+            "It is not saved yet, and is held until it is. Its pods run on, but are no longer replaced. "
             "If an apply changes it meanwhile, or Helm installs it, it is created again once it has gone."
         )
     if record.spec.target.group_kind != CLAIM.group_kind:

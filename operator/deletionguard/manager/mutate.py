@@ -10,12 +10,11 @@ from deletionguard.databases import webhook as databases_webhook
 from deletionguard.guards import coverage
 from deletionguard.manager.parts import RESTORE_PARTS
 from deletionguard.restores import webhook as restores_webhook
+from deletionguard.restores.rebuilt_workload import APPLY_ONCE
 from deletionguard.saves import webhook as saves_webhook
 from deletionguard.saves.claims import requested_bytes
 
 _BY_HAND = ("kubectl-patch", "kubectl-edit")
-# These report success for a Terminating object. Argo CD and Flux's Kustomizations apply it again later.
-_APPLY_ONCE = ("helm", "helm-controller", "kubectl", "kubectl-client-side-apply")
 
 
 async def create(cluster: ClusterAccess, review: Review) -> Answer:
@@ -54,14 +53,17 @@ async def update(cluster: ClusterAccess, review: Review) -> Answer:
         _keep_source(PersistentVolumeClaim(old.raw), PersistentVolumeClaim(new.raw), answer)
     if _is_applied_again(review, obj):
         answer.set("/metadata/annotations", new.annotations | {names.APPLIED_AGAIN: old.uid})
-        answer.warnings.append(f"{obj.ref} is being deleted, and is created again once it has gone")
+        answer.warnings.append(
+            f"{obj.ref} is being deleted, and is created again once it has gone. "
+            "If this write fails, repeat it then"
+        )
     return answer
 
 
 def _is_applied_again(review: Review, obj: WatchedObject) -> bool:
     """A workload that has an owner is left to that."""
     is_ours_to_create = obj.is_a(CLAIM) or (obj.group_kind in CREATED_AGAIN and not obj.owners)
-    is_apply = (review.options or {}).get("fieldManager") in _APPLY_ONCE
+    is_apply = (review.options or {}).get("fieldManager") in APPLY_ONCE
     return obj.deleted_at is not None and is_apply and is_ours_to_create
 
 

@@ -10,9 +10,9 @@ from deletionguard.api import names
 from deletionguard.api.record import RECREATE, Record, Restore
 from deletionguard.api.resources import CLAIM, CREATED_AGAIN, NAMESPACE, POD, Obj
 from deletionguard.cache import lifecycle
-from deletionguard.cache.objects import ApiObject, PersistentVolume, PersistentVolumeClaim
+from deletionguard.cache.objects import PersistentVolume, PersistentVolumeClaim
 from deletionguard.cache.outcomes import Outcome
-from deletionguard.cache.record_update import LiveObject, RecordUpdate
+from deletionguard.cache.record_update import RecordUpdate
 from deletionguard.cache.watched import WatchedObject
 from deletionguard.guards.coverage import Hold
 from deletionguard.restores import helm_release, lineage, table
@@ -55,10 +55,9 @@ async def note_demand_for_workload(update: RecordUpdate, obj: WatchedObject, _: 
     """Enters whether a workload is wanted again, as the last step before it may go."""
     if obj.group_kind not in CREATED_AGAIN or obj.owners:
         return
-    live, deleted_at = await LiveObject(update.client, obj).read(), update.record.spec.last_attempt.at
     if obj.was_applied_again:
         _want(update, "it was applied")
-    elif await helm_release.installs_again(update.client, obj.ref, ApiObject(live), deleted_at):
+    elif await helm_release.installed_again(update.client, update.record):
         _want(update, "Helm installed it")
 
 
@@ -124,7 +123,14 @@ def bring_back(update: RecordUpdate) -> None:
     update.note("RestoreRequested", "The claim is wanted again, so it comes back with its data")
 
 
-def create_again(seen: Observation) -> Step | Outcome:
+async def manifest_of_helm(update: RecordUpdate) -> Obj | None:
+    """Reads how Helm declares a workload that is now to be created again."""
+    record = update.record
+    is_due = record.status.wanted_again and record.spec.target.group_kind in CREATED_AGAIN
+    return await helm_release.installed_again(update.client, record) if is_due else None
+
+
+def create_again(seen: Observation, of_helm: Obj | None = None) -> Step | Outcome:
     """Creates a wanted object that no restore brings back, as its manifest declares it."""
     record, target = seen.record, seen.record.spec.target
     if not record.status.wanted_again or not record.is_released:
@@ -132,7 +138,7 @@ def create_again(seen: Observation) -> Step | Outcome:
     if target.group_kind == CLAIM.group_kind:
         return _create_claim(seen)
     applied = seen.state.index(AppliedObjects).by_uid.get(target.uid)
-    return create_workload(seen, applied.unpacked() if applied else None)
+    return create_workload(seen, applied.unpacked() if applied else None, of_helm)
 
 
 def _create_claim(seen: Observation) -> Step | Outcome:

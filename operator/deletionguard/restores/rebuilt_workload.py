@@ -1,43 +1,75 @@
 """The plan that creates a workload again, if it was applied while it was held."""
 
+import contextlib
+from datetime import timedelta
+
+import orjson
+
 from deletionguard.api import names
 from deletionguard.api.resources import CREATED_AGAIN, NAMESPACE, Obj, Resource
 from deletionguard.cache.objects import ApiObject
 from deletionguard.cache.outcomes import Outcome
+from deletionguard.cache.times import after
 from deletionguard.saves import manifests
 from deletionguard.saves.observe import Observation
-from deletionguard.saves.steps import DONE, Address, Create, Note, Patch, Revise, Step
+from deletionguard.saves.steps import DONE, Address, Create, Note, Patch, Revise, Step, look_again
 
+# These report success for a Terminating object. Argo CD and Flux's Kustomizations apply it again later.
+APPLY_ONCE = ("helm", "helm-controller", "kubectl", "kubectl-client-side-apply")
+_COLLECTED_IN = timedelta(minutes=1)  # Unless a DELETE is refused.
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _OF_ITS_FORMER_LIFE = (f"{names.GROUP}/", "deployment.kubernetes.io/")
 
 
-def create_workload(seen: Observation, last_applied: Obj | None) -> Step | Outcome:
-    """`last_applied` may be newer than the saved manifest, by an apply in the workload's last moment."""
+def create_workload(seen: Observation, last_seen: Obj | None, of_helm: Obj | None) -> Step | Outcome:
+    """`last_seen` may be newer than the saved manifest, by an apply in the workload's last moment."""
     target = seen.record.spec.target
     address = Address(CREATED_AGAIN[target.group_kind], target.home, target.name)
+    if step := _await_garbage_collector(seen) or seen.confirm(address, *manifests.addresses(seen)):
+        return step
     if seen.get(address).uid == target.uid:
         return DONE
-    if read := seen.confirm(address, *manifests.addresses(seen)):
-        return read
-    old, present = ApiObject(last_applied or manifests.read(seen) or {}), seen.get(address)
+    old, present = ApiObject(last_seen or manifests.read(seen) or {}), seen.get(address)
     home, settled = seen.get(Address(NAMESPACE, "", target.home)), {"wanted_again": None}
     if present or home.uid != seen.record.spec.namespace_uid or home.is_terminating:
         return _give_fields_back(address.resource, present, old) or Revise(fields=settled)
-    if not old:
+    wanted = ApiObject(of_helm or _as_kubectl_applied(old) or _as_it_was_left(old))
+    if not wanted.spec:
         return Revise(fields=settled, note=Note("RestoreFailed", "Its manifest is not saved. Apply it again"))
-    annotations = {key: it for key, it in old.annotations.items() if not key.startswith(_OF_ITS_FORMER_LIFE)}
-    meta = {"namespace": old.namespace, "name": old.name, "labels": old.labels, "annotations": annotations}
-    return Create(address.resource, ApiObject({"metadata": meta, "spec": old.spec}))
+    own = {key: it for key, it in wanted.annotations.items() if not key.startswith(_OF_ITS_FORMER_LIFE)}
+    meta = {"namespace": target.home, "name": target.name, "labels": wanted.labels, "annotations": own}
+    return Create(address.resource, ApiObject({"metadata": meta, "spec": wanted.spec}))
+
+
+def _await_garbage_collector(seen: Observation) -> Outcome | None:
+    """A new pod that started on a claim of the old workload would keep that Terminating for good."""
+    is_left = any(not each.deleted_at for each in seen.state.graph.owned_by(seen.record.spec.target.uid))
+    is_overdue = seen.now - (seen.record.status.released_at or seen.now) > _COLLECTED_IN
+    return look_again(after(seen.now, 0.5)) if is_left and not is_overdue else None
+
+
+def _as_kubectl_applied(old: ApiObject) -> Obj | None:
+    """Returns kubectl's own manifest. The object also has what was changed by hand before its DELETE."""
+    if "meta.helm.sh/release-name" not in old.annotations:
+        with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
+            text = old.annotations[_LAST_APPLIED]
+            applied = ApiObject(orjson.loads(text))
+            meta = {"labels": applied.labels, "annotations": applied.annotations | {_LAST_APPLIED: text}}
+            return {"metadata": meta, "spec": applied.raw["spec"]}
+    return None
+
+
+def _as_it_was_left(old: ApiObject) -> Obj:
+    """A new Deployment that is paused would have no pods."""
+    return {"metadata": old.metadata, "spec": {key: it for key, it in old.spec.items() if key != "paused"}}
 
 
 def _give_fields_back(kind: Resource, present: ApiObject, old: ApiObject) -> Step | None:
-    """Gives each field the owner that it had, so that a server-side apply can change it and remove it."""
+    """Gives its tool the fields that it owned, so that a server-side apply can change and remove them."""
     if not any(map(_makes_us_own_the_spec, present.metadata.get("managedFields") or ())):
         return None
-    earlier = [
-        entry for entry in old.metadata.get("managedFields") or () if entry["manager"] != names.OPERATOR
-    ]
-    return Patch(kind, present, {"metadata": {"managedFields": earlier or [{}]}})
+    of_tools = [entry for entry in old.metadata.get("managedFields") or () if entry["manager"] in APPLY_ONCE]
+    return Patch(kind, present, {"metadata": {"managedFields": of_tools or [{}]}})
 
 
 def _makes_us_own_the_spec(entry: Obj) -> bool:
