@@ -113,6 +113,7 @@ def test_a_set_comes_back_as_it_was_last_applied_and_on_its_data(kube, ns, team,
 def test_a_set_is_not_created_while_a_claim_of_the_old_one_is_yet_to_be_deleted():
     old, around = watched(STATEFUL_SET, "db"), Surroundings.of_save()
     around.record.spec.target, around.record.status.wanted_again = old.ref, True
+    around.record.spec.namespace_uid = "uid-prod"
     owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": old.uid}
     claim = {"namespace": "prod", "name": "data-db-0", "uid": "uid-member", "ownerReferences": [owner]}
     plan = partial(create_again, of_helm={"spec": {"replicas": 1}})
