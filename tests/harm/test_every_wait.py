@@ -80,6 +80,7 @@ def test_only_the_upkeep_of_saved_data_waits_without_a_word():
     """Nothing of a user's waits for that, and the record says what is being erased."""
     assert min(map(len, (OF_RESTORES, OF_NEW_CLAIMS, OF_DELETIONS))) > 1
     silent = {site.file for site in SITES if not site.message}
+    silent.remove("restores/rebuilt_workload.py")  # `what_remains` speaks for that one.
     assert silent == {"crossplane/retention.py", "saves/evidence.py", "saves/retention.py", "saves/steps.py"}
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from deletionguard.api.record import Ref
 from deletionguard.api.resources import CLAIM, DEPLOYMENT, STATEFUL_SET
+from deletionguard.cache.messages import what_remains
 from deletionguard.restores.helm_release import manifest_in
 from deletionguard.restores.newcomers import create_again
 from deletionguard.saves.steps import Create
@@ -120,6 +121,7 @@ def test_a_set_is_not_created_while_a_claim_of_the_old_one_is_yet_to_be_deleted(
 
     around.put(CLAIM, {"metadata": claim})
     assert (around.follow(plan).verdict.state, around.steps) == ("Waiting", [])
+    assert "created again once the garbage collector" in what_remains(around.record)
     around.put(CLAIM, {"metadata": claim | {"deletionTimestamp": "2027-01-01T00:00:00Z"}})
     around.follow(plan)
     assert [step.resource for step in around.steps if isinstance(step, Create)] == [STATEFUL_SET]

@@ -8,6 +8,17 @@ from tests.lineage.story import Story
 
 SNAPSHOT, RETAIN = ("snapshot", None, False), ("retain", None, False)
 STORIES = {
+    "an unused claim that has inherited a password does not keep the application from its own": [
+        ("edit_guard", *SNAPSHOT),
+        ("revert",),
+        ("rename", False),
+        ("rotate_secret", False),
+        ("wait", 96),
+        ("prune",),
+        ("restore_by_uid", 0, None),
+        ("wait", 96),
+        ("revert", None),
+    ],
     "a rename is reverted after a record in between has expired": [
         ("edit_guard", *SNAPSHOT),
         ("revert",),

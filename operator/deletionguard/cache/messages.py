@@ -231,6 +231,8 @@ def what_remains(record: Record) -> str:
     if record.is_checkpoint:
         return " ".join([*parts, _about_checkpoint(record)])
     parts += _about_restored_claim(record)
+    if status.wanted_again and target.group_kind in CREATED_AGAIN:
+        parts.append("It is created again once the garbage collector has deleted what it owned.")
     if status.not_due_back and record.holds_data:
         parts.append(f"A new claim of its name starts empty, because {status.not_due_back}.")
     if status.imported:

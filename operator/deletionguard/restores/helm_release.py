@@ -61,7 +61,8 @@ def _parsed(text: str) -> Obj:
     """Refuses a text with many aliases, since each can multiply the size of what is sent."""
     if sum(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)) > _MOST_ALIASES:
         raise ValueError("too many aliases")
-    return yaml.safe_load(text + "\n") or {}
+    as_json: Obj = orjson.loads(orjson.dumps(yaml.safe_load(text + "\n"), option=orjson.OPT_NON_STR_KEYS))
+    return as_json or {}
 
 
 def _with_helms_marks(found: ApiObject, release: str, namespace: str) -> Obj:

@@ -34,6 +34,7 @@ class SecretOrigin(Model):
     put_back: str | None = None  # Its annotations deletionguard.io/put-back and /edited.
     edited: str | None = None
     unneeded_since: Time | None = None
+    is_inherited: bool | None = None  # From the claim's save. It stays as it is until a workload uses it.
     set_aside: bool = False  # Values that were replaced. They never come back by themselves.
     snapshot_of: str | None = None  # With that: the record whose snapshot of the live claim they go with.
     replaced_by: str | None = None  # Or the ID of the restore that replaced them. Each has its own copy.
@@ -112,7 +113,7 @@ class SecretIndex(VaultCache[KeptSecret]):
         self._of_claim.set(origin.claim_uid, kept.name, present)
         if not origin.set_aside:
             self._of_source.set((origin.namespace, origin.name), kept.name, present)
-            self._of_secret.set(origin.uid, kept.name, present)
+            self._of_secret.set(origin.uid, kept.name, present and not origin.is_inherited)
             for owner in origin.owners:
                 self._of_owner.set((origin.namespace, owner), kept.name, present)
 

@@ -27,7 +27,8 @@ class SecretMirror:
         state = self.cluster.state
         index, needed = state.index(SecretIndex), needs.needed_by(state, self.claim)
         kept = index.of_claim(self.claim.uid)
-        for name in sorted(needed.keys() | kept.keys()):
+        followed = (name for name, copy in kept.items() if not copy.origin.is_inherited)
+        for name in sorted({*needed, *followed}):
             copy, place = kept.get(name), (self.claim.namespace, name)
             users = self._users(name, needed.get(name), copy)
             if trust_watch and _is_current(copy, index.live.get(place), users):

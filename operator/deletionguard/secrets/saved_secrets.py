@@ -73,7 +73,7 @@ async def _copy_for(
         raise ApiError(409, f"namespace {claim.namespace} has not been seen yet")
     own = {"namespace": namespace.name, "namespace_uid": namespace.uid, "claim": claim.name}
     state = {"set_aside": of_save is not None, "snapshot_of": of_save, "unneeded_since": None}
-    origin = kept.origin.model_copy(update={**own, "claim_uid": claim.uid, **state})
+    origin = kept.origin.model_copy(update={**own, **state, "claim_uid": claim.uid, "is_inherited": True})
     await copies.keep(cluster, origin, await copies.read_kept(cluster, kept))
 
 
