@@ -122,6 +122,21 @@ def test_a_member_that_is_deleted_on_its_own_is_reset_and_those_that_go_with_the
     assert [kube.read(ns, f"data-db-{index}") for index in range(2)] == [first.data, second.data]
 
 
+def test_a_member_that_cannot_use_its_save_stops_waiting_once_another_member_runs(kube, ns):
+    workload, (first, second) = members(kube, ns, whenDeleted="Delete")
+    guard_all(kube, ns, count=2)
+    kube.until(second.claim, lambda it: it["metadata"]["ownerReferences"])
+    prune(kube, workload)
+    for disk in (first, second):
+        kube.gone(disk.claim)
+    larger = kube.create(build.claim(ns, "data-db-1", size="2Mi"))
+    assert "do not fit" in event(kube, larger, "WaitingForSave")["message"]
+
+    kube.ready(kube.create(build.statefulset(ns, replicas=2)))
+    assert [kube.read(ns, f"data-db-{index}") for index in range(2)] == [first.data, None]
+    assert second.is_intact()
+
+
 def test_a_claim_with_a_source_gets_its_save_at_each_revert_and_is_told_how_to_be_refilled(kube, ns):
     seed = new_disk(kube, ns, "seed")
     snapshot_of(kube, ns, "seed", "golden")

@@ -42,7 +42,7 @@ class NewClaim:
 class AsDeclared:
     """The claim is left alone."""
 
-    is_asked_for: bool = False  # By an annotation `none` that is not spent.
+    ends_wait: bool = False  # It is meant to be empty, so this holds also if it has waited for a save.
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def how_to_start(state: ClusterState, new: NewClaim, now: datetime) -> Start:
     claim, last = new.claim, lineage.last_link(state, new.place)
     is_spent = last is not None and last.lineage.restore_from == claim.restore_from
     if claim.restore_from == "none" and not is_spent:
-        return AsDeclared(is_asked_for=True)
+        return AsDeclared(ends_wait=True)
     if claim.restore_from and not is_spent and not claim.is_of_backup_tool:
         return _as_annotated(state, new, now)
     if last is None or lineage.has_lost_its_name(state, last):
@@ -273,7 +273,7 @@ def _without_source(state: ClusterState, new: NewClaim, save: Save, case: Case, 
         return AwaitSave(why.rstrip("."))
     case = replace(case, cannot_use_save=True, set_can_rebuild=_set_can_rebuild(state, new.claim))
     if table.decide(case).fate is Fate.LEFT_ALONE:
-        return AsDeclared()
+        return AsDeclared(ends_wait=True)
     ways_on = _ways_on(new, lineage.last_link(state, new.place), save)
     return AwaitSave(f"its class, modes or size do not fit what is saved. {ways_on}", needs_person=True)
 
