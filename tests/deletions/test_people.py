@@ -72,9 +72,8 @@ def test_a_new_session_of_an_eks_role_is_no_second_person(kube, ns):
     again = session(kube, ns, "developer", "tuesday")
     assert "as developer:monday" in failed(again.act("Approve", obj))
     for extra in ({"arn": [f"{ROLE}/other/tuesday"]}, {}):
-        spec = again.act("Cancel", obj, wait=False, author={"username": again.name, "extra": extra})["spec"]
+        spec = again.act("Cancel", obj, author={"username": again.name, "extra": extra})["spec"]
         assert spec["author"]["extra"]["arn"] == [f"{ROLE}/developer/tuesday"]
-    kube.record(obj, "Cancelled")
     succeeded(again.act("Retry", obj))
 
     for name in ("monday", "tuesday"):
