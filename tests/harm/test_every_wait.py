@@ -80,7 +80,6 @@ def test_only_the_upkeep_of_saved_data_waits_without_a_word():
     """Nothing of a user's waits for that, and the record says what is being erased."""
     assert min(map(len, (OF_RESTORES, OF_NEW_CLAIMS, OF_DELETIONS))) > 1
     silent = {site.file for site in SITES if not site.message}
-    silent.remove("restores/rebuilt_workload.py")  # `what_remains` speaks for that one.
     assert silent == {"crossplane/retention.py", "saves/evidence.py", "saves/retention.py", "saves/steps.py"}
 
 
@@ -153,6 +152,17 @@ def test_a_restore_that_waits_or_is_blocked(site):
     else:
         (wait,) = waits.waits_of(state, record)
         assert_told(state, wait, site.message)
+
+
+def test_a_workload_that_is_yet_to_be_created_again():
+    record = request(watched(STATEFUL_SET, "db"), "Deleted")
+    record.status.wanted_again, record.status.released_at = True, START
+    state = state_of(watched(NAMESPACE, "prod"), record)
+
+    assert state.index(waits.WaitingRecords).by_namespace["prod"] == {record.spec.target.uid}
+    (wait,) = waits.waits_of(state, record)
+    on_namespace = waits.annotations_for(state.graph.namespace("prod"), [wait])["uid-prod"]
+    assert_complete(on_namespace, "the garbage collector has deleted what it owned")
 
 
 @each_of(OF_NEW_CLAIMS)

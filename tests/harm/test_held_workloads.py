@@ -7,18 +7,19 @@ from functools import partial
 
 import pytest
 
+from deletionguard.api import names
 from deletionguard.api.record import Ref
-from deletionguard.api.resources import CLAIM, DEPLOYMENT, STATEFUL_SET
+from deletionguard.api.resources import CLAIM, DEPLOYMENT, NAMESPACE, STATEFUL_SET
 from deletionguard.cache.messages import what_remains
 from deletionguard.restores.helm_release import manifest_in
-from deletionguard.restores.newcomers import create_again
+from deletionguard.restores.rebuilt_workload import await_garbage_collector, create_workload
 from deletionguard.saves.steps import Create
 from tests.harm.team import Team
 from tests.harm.twins import SlowSnapshots
 from tests.support import steps, wait_for
 from tests.support.custody import filled
 from tests.support.observed import Surroundings
-from tests.support.values import at, watched
+from tests.support.values import at, guard_spec, put, terms, watched
 
 
 class Held:
@@ -33,13 +34,20 @@ class Held:
     def await_snapshot(self):
         steps.gate_of(self.kube, self.workload, "Waiting", "SnapshotPending")
 
-    def let_it_go(self):
-        """Returns the status of its record, once nothing more is to be done."""
+    def finish_snapshot(self):
         self._snapshots.resume()
         self.kube.gone(self.workload)
+
+    def let_it_go(self):
+        """Returns the status of its record, once nothing more is to be done."""
+        self.finish_snapshot()
         return steps.status_of(
             self.kube, self.workload, lambda it: it["phase"] == "Deleted" and "wantedAgain" not in it
         )
+
+
+def said_on(namespace):
+    return " ".join(namespace["metadata"]["annotations"][names.WAITING].split())
 
 
 @pytest.fixture
@@ -111,20 +119,55 @@ def test_a_set_comes_back_as_it_was_last_applied_and_on_its_data(kube, ns, team,
     assert kube.read(ns, "data-db-0") == data
 
 
-def test_a_set_is_not_created_while_a_claim_of_the_old_one_is_yet_to_be_deleted():
-    old, around = watched(STATEFUL_SET, "db"), Surroundings.of_save()
-    around.record.spec.target, around.record.status.wanted_again = old.ref, True
+@pytest.mark.standin
+@pytest.mark.parametrize("major", [3, 4])
+def test_a_release_that_is_uninstalled_after_its_workload_has_gone_stays_away(kube, ns, team, major):
+    held = installed(kube, ns, team, major)
+    team.helm(major, "uninstall")
+    held.await_snapshot()
+    team.helm(major, "upgrade", "--set=keep=true")
+    quota = steps.quota(kube, ns, "none", {"count/deployments.apps": "0"})
+    held.finish_snapshot()
+    kube.until(NAMESPACE, None, ns, lambda it: "exceeded quota" in said_on(it))
+    assert "quota" in kube.cli("status", f"deployment/helm{major}", "-n", ns).stdout
+
+    team.helm(major, "uninstall")
+    kube.delete(quota)
+    assert "NoLongerWanted" in [entry["reason"] for entry in held.let_it_go()["log"]]
+    assert not kube.list(DEPLOYMENT, ns)
+
+
+def owing_a_set():
+    around = Surroundings.of_save()
+    around.record.spec.target, around.record.status.wanted_again = watched(STATEFUL_SET, "db").ref, True
     around.record.spec.namespace_uid = "uid-prod"
-    owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": old.uid}
+    return around
+
+
+def test_a_set_is_not_created_while_a_claim_of_the_old_one_is_yet_to_be_deleted():
+    around = owing_a_set()
+    owner = {
+        "apiVersion": "apps/v1",
+        "kind": "StatefulSet",
+        "name": "db",
+        "uid": around.record.spec.target.uid,
+    }
     claim = {"namespace": "prod", "name": "data-db-0", "uid": "uid-member", "ownerReferences": [owner]}
-    plan = partial(create_again, of_helm={"spec": {"replicas": 1}})
 
     around.put(CLAIM, {"metadata": claim})
-    assert (around.follow(plan).verdict.state, around.steps) == ("Waiting", [])
+    assert around.follow(await_garbage_collector).verdict.state == "Waiting"
     assert "created again once the garbage collector" in what_remains(around.record)
     around.put(CLAIM, {"metadata": claim | {"deletionTimestamp": "2027-01-01T00:00:00Z"}})
-    around.follow(plan)
-    assert [step.resource for step in around.steps if isinstance(step, Create)] == [STATEFUL_SET]
+    assert around.follow(await_garbage_collector).passed
+
+
+def test_a_set_is_guarded_from_its_first_moment_without_the_webhook():
+    around = owing_a_set()
+    targets = [{"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db"}]
+    put(around.state, terms(guard_spec(steps.RETAIN, targets=targets), kinds=[STATEFUL_SET]))
+    around.follow(partial(create_workload, last_seen=None, of_helm={"spec": {"replicas": 1}}))
+    (create,) = (step for step in around.steps if isinstance(step, Create))
+    assert create.obj.metadata["finalizers"] == ["deletionguard.io/guard"]
 
 
 @pytest.mark.standin

@@ -16,6 +16,6 @@ def test_only_its_restore_creates_a_replaced_claim_again(departure, is_left_to_t
     )
     gone.spec.namespace_uid = "uid-prod"
 
-    step = newcomers.create_again(Observation(gone, START, Surroundings(gone)))
+    step = newcomers.create_wanted_claim(Observation(gone, START, Surroundings(gone)))
 
     assert (step == Revise(fields={"wanted_again": None})) == is_left_to_the_restore

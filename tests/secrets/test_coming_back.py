@@ -175,8 +175,19 @@ def test_a_rotation_stands_and_a_restore_leaves_a_secret_that_was_never_deleted(
 
     steps.remove(kube, app.workload, app.claim)
     kube.patch(app.secret, {"data": secret(ns, later)["data"]})
-    assert "is not as it was saved" in succeeded(kube.act("Restore", app.claim))
+    said = succeeded(kube.act("Restore", app.claim))
+    assert "is not as it was saved" in said
     assert password(kube, ns) == later
+
+    (unused,) = re.findall(r"kept-[\w-]+", said)
+    for _ in range(2):  # Its pods read the later password, so that is saved with it from now on.
+        claim, workload = kube.bound(ns, app.claim["metadata"]["name"]), kube.create(steps.workload(ns))
+        steps.remove(kube, claim)
+        steps.remove(kube, workload)
+        kube.record(claim, "Deleted")
+        said = succeeded(kube.act("Restore", claim))
+        assert "may not fit" in said
+        assert unused in said
 
 
 @pytest.mark.parametrize("user", ["a custom resource's pod", "the volume", "another application"])

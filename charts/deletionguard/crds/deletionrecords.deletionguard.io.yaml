@@ -649,6 +649,9 @@ spec:
                 description: |-
                   True if the Terminating claim or workload was asked for again, and is yet to be created. False if a claim's workload has stopped mounting it.
                 type: boolean
+              wantedByHelm:
+                description: Whether a Helm release had that workload. It is then created only while one still has it.
+                type: boolean
               awaitedPods:
                 description: The pods that mounted the Terminating claim. Each must be seen to stop.
                 type: array
@@ -1068,6 +1071,11 @@ spec:
                       description: |-
                         What became of the claim's Secrets.
                       type: string
+                    unusedCopies:
+                      description: The copies in the vault whose values the claim did not get, in this restore or in an earlier one.
+                      type: array
+                      items:
+                        type: string
               log:
                 description: The latest 50 steps.
                 type: array

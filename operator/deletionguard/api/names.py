@@ -71,7 +71,12 @@ FULL_DRILL_PREFIX = "deletionguard-fulldrill-"  # Only the drill's own scratch g
 RESTORE_PREFIX = "deletionguard-restore-"
 # The source of a claim whose save was not there when it was made.
 AWAITED_PREFIX = f"{RESTORE_PREFIX}awaited-"
+
+# What other tools put on the objects that they create.
 VELERO_RESTORE_LABEL = "velero.io/restore-name"
+HELM_RELEASE = "meta.helm.sh/release-name"
+HELM_RELEASE_NAMESPACE = "meta.helm.sh/release-namespace"
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 # Objects of an installation. There is one installation in a cluster, so their names are fixed.
 OPERATOR = "deletionguard"  # Deployment, Service, ServiceAccount, ClusterRole, Lease, webhook configurations.

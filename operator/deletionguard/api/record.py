@@ -8,7 +8,7 @@ from pydantic import Field
 from deletionguard.api import names
 from deletionguard.api.base import Free, Model, RecordedPerson, Time
 from deletionguard.api.lineage import Departure, Lineage, NextClaim
-from deletionguard.api.resources import CLAIM, NAMESPACE, Obj, Resource, group_of
+from deletionguard.api.resources import CLAIM, CREATED_AGAIN, NAMESPACE, Obj, Resource, group_of
 
 Phase = Literal["Pending", "Passed", "Cancelled", "Expired", "Saving", "Deleted", "Warned", "Checkpoint"]
 OPEN_PHASES = ("Pending", "Passed", "Saving")
@@ -335,6 +335,8 @@ class Restore(Model):
     """Whether its author may take the claim's Secrets to another namespace."""
     secrets: str | None = None
     """What became of the claim's Secrets."""
+    unused_copies: list[str] | None = None
+    """The copies in the vault whose values the claim did not get, in this restore or in an earlier one."""
 
     @property
     def active(self) -> bool:
@@ -411,6 +413,8 @@ class RecordStatus(Model):
     wanted_again: bool | None = None
     """True if the Terminating claim or workload was asked for again, and is yet to be created. False if a
     claim's workload has stopped mounting it."""
+    wanted_by_helm: bool | None = None
+    """Whether a Helm release had that workload. It is then created only while one still has it."""
     awaited_pods: list[Ref] | None = None
     """The pods that mounted the Terminating claim. Each must be seen to stop."""
     volume: SavedVolume | None = None
@@ -488,6 +492,12 @@ class Record(Model):
     def is_released(self) -> bool:
         """Says whether the saving has ended: the object's deletion is allowed, or the checkpoint is over."""
         return self.status.phase == "Deleted" or (self.is_checkpoint and self.status.released_at is not None)
+
+    @property
+    def owes_workload(self) -> bool:
+        """Says whether it has let a workload go that was asked for again, and is yet to create that."""
+        is_workload = self.spec.target.group_kind in CREATED_AGAIN
+        return bool(self.status.wanted_again) and is_workload and self.is_released
 
     @property
     def is_checkpoint(self) -> bool:

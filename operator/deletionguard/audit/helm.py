@@ -13,8 +13,6 @@ from deletionguard.audit.objects import Item, Key, dig, entries, text, words
 
 MAX_RELEASE_BYTES = 64 * 2**20
 POLICY = "helm.sh/resource-policy"
-RELEASE_NAME = "meta.helm.sh/release-name"
-RELEASE_NAMESPACE = "meta.helm.sh/release-namespace"
 
 
 @dataclass(eq=False)

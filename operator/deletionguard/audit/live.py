@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterable
 
+from deletionguard.api import names
 from deletionguard.api import resources as r
 from deletionguard.api.resources import GroupKind, Obj, Resource
 from deletionguard.audit import helm, installs, objects
@@ -125,7 +126,9 @@ class ClusterReader:
         """A CRD matters to a namespace whose release ships it or that has instances of it."""
         used = {item.kind for item in self._items.values() if item.key.namespace == self._scope}
         crds = [item for item in self._items.values() if item.kind == objects.CRD]
-        owning = {crd.annotations.get(helm.RELEASE_NAMESPACE, "") for crd in crds if defines(crd) in used}
+        owning = {
+            crd.annotations.get(names.HELM_RELEASE_NAMESPACE, "") for crd in crds if defines(crd) in used
+        }
         await asyncio.gather(*(self._releases(name, annotated=False) for name in owning - {"", self._scope}))
         routes = Routes(Inventory(self._items.values(), self._context))
         wanted = {defines(crd) for crd in crds if crd.deleted_at or self._may_go(routes, crd, used)}
@@ -203,7 +206,7 @@ def _latest(items: Iterable[Item]) -> list[Item]:
 def _slim(obj: Obj) -> Obj:
     """Drops the bulk that no rule reads, so that a large cluster fits in memory."""
     obj["metadata"].pop("managedFields", None)
-    (obj["metadata"].get("annotations") or {}).pop("kubectl.kubernetes.io/last-applied-configuration", None)
+    (obj["metadata"].get("annotations") or {}).pop(names.LAST_APPLIED, None)
     kind, spec = (r.group_of(obj["apiVersion"]), obj["kind"]), obj.get("spec")
     if kind == objects.CRD:
         for version in obj["spec"]["versions"]:

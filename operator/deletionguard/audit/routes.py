@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from deletionguard.api import names
 from deletionguard.api.resources import GroupKind
 from deletionguard.audit import helm, objects, workloads
 from deletionguard.audit.helm import StoredRelease
@@ -197,8 +198,8 @@ class Routes:
         elif found := self.stored.get(item.key):
             key, spared, caveat = found[0].key, helm.keeps(found[1]), ""
         else:
-            namespace = text(item.annotations, helm.RELEASE_NAMESPACE)
-            name = text(item.annotations, helm.RELEASE_NAME)
+            namespace = text(item.annotations, names.HELM_RELEASE_NAMESPACE)
+            name = text(item.annotations, names.HELM_RELEASE)
             left_behind = namespace in self._inventory.context.releases_known_in and not flux.name
             if not name or left_behind or item.owner_references:
                 return

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from deletionguard.api import names
 from deletionguard.api.resources import (
     APPLICATION,
     CRD,
@@ -132,9 +133,7 @@ def _helm_release_tracker(
     namespace, name = labels.get(f"{group}/namespace"), labels.get(f"{group}/name")
     if not namespace or not name:
         return None
-    is_from_crds_folder = (
-        resource.group_kind == CRD.group_kind and "meta.helm.sh/release-name" not in annotations
-    )
+    is_from_crds_folder = resource.group_kind == CRD.group_kind and names.HELM_RELEASE not in annotations
     spared = is_from_crds_folder or "keep" in _options(annotations, _HELM_POLICY)
     return Tracker(HELM_RELEASE.group_kind, namespace, name, spared)
 

@@ -27,6 +27,7 @@ SHORT_NAMES = {CLAIM: "pvc", VOLUME: "pv", CRD: "crd"}
 NEWER_RECORD = "a newer release of DeletionGuard wrote its record, so upgrade the operator"
 TRIED_AGAIN = " This was refused, and is tried again: "
 _SHORT_BY_KIND = {each.group_kind: short for each, short in SHORT_NAMES.items()}
+WORKLOAD_IS_OWED = "It is created again once the garbage collector has deleted what it owned"
 
 
 def spell(api_version: str, kind: str, name: str) -> str:
@@ -231,8 +232,8 @@ def what_remains(record: Record) -> str:
     if record.is_checkpoint:
         return " ".join([*parts, _about_checkpoint(record)])
     parts += _about_restored_claim(record)
-    if status.wanted_again and target.group_kind in CREATED_AGAIN:
-        parts.append("It is created again once the garbage collector has deleted what it owned.")
+    if record.owes_workload:
+        parts.append(_about_owed_workload(record))
     if status.not_due_back and record.holds_data:
         parts.append(f"A new claim of its name starts empty, because {status.not_due_back}.")
     if status.imported:
@@ -344,6 +345,16 @@ def restore_waits(restore: Restore) -> str:
     return f"Its saved data is safe, and is being restored: {restore.message}. To follow that: {follow}"
 
 
+def workload_waits(record: Record) -> str:
+    follow = command("status", record.spec.target)
+    return f"{_about_owed_workload(record)} Its wait puts no saved data at risk. To follow that: {follow}"
+
+
+def _about_owed_workload(record: Record) -> str:
+    refusals = [entry.message for entry in record.status.log if entry.reason == "RestoreFailed"]
+    return sentence(refusals[-1] if refusals else WORKLOAD_IS_OWED)
+
+
 def claim_waits(claim: Ref, why: str) -> str:
     history = shlex.join(["kubectl", "deletionguard", "history", "-n", claim.namespace or ""])
     return (
@@ -353,7 +364,7 @@ def claim_waits(claim: Ref, why: str) -> str:
 
 def helm_way_back(annotations: Mapping[str, str]) -> str | None:
     """Returns the command that undoes a refused `helm uninstall`, if Helm installed the object."""
-    release, namespace = (annotations.get(f"meta.helm.sh/release-{it}") for it in ("name", "namespace"))
+    release, namespace = annotations.get(names.HELM_RELEASE), annotations.get(names.HELM_RELEASE_NAMESPACE)
     return (
         shlex.join(["helm", "rollback", release, "REVISION", "-n", namespace])
         if release and namespace

@@ -43,8 +43,9 @@ class WaitingRecords(RecordIndex):
 
 def namespaces_of(record: Record) -> set[str]:
     """Returns the namespaces in which the record makes something wait. The cluster's is the empty one."""
-    of_deletion = {record.spec.target.home} if record.status.phase in ("Pending", "Saving") else set()
-    return of_deletion | {it.namespace for it in record.status.restores if it.state == "Running"}
+    target_waits = record.status.phase in ("Pending", "Saving") or record.owes_workload
+    of_target = {record.spec.target.home} if target_waits else set()
+    return of_target | {it.namespace for it in record.status.restores if it.state == "Running"}
 
 
 def waits_of(state: ClusterState, record: Record) -> Iterator[Wait]:
@@ -56,6 +57,8 @@ def waits_of(state: ClusterState, record: Record) -> Iterator[Wait]:
         is_private = not all(map(messages.is_of_the_save, messages.blockers(record)))
         since = subject.deleted_at or record.spec.request.at
         yield Wait(target, DELETION, messages.deletion_waits(record), since, is_private)
+    if record.owes_workload and status.released_at:
+        yield Wait(target, RESTORE, messages.workload_waits(record), status.released_at)
     for restore in status.restores:
         home = state.graph.namespace(restore.namespace)
         if restore.state == "Running" and restore.message and home and home.uid == restore.namespace_uid:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from deletionguard.api import names
 from deletionguard.api.guard import GuardSpec
 from deletionguard.cache.messages import some
 from deletionguard.cache.objects import ApiObject
@@ -9,13 +10,12 @@ from deletionguard.cache.state import ClusterState
 from deletionguard.cache.watched import WatchedObject
 
 _USER_IDS = "openshift.io/sa.scc.uid-range"
-_MANIFEST = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 def _has_allotted_ids(namespace: WatchedObject) -> bool:
     """Says whether OpenShift chose its user IDs, and its manifest does not repeat them."""
     annotations = ApiObject(namespace.unpacked()).annotations
-    return _USER_IDS in annotations and _USER_IDS not in annotations.get(_MANIFEST, "")
+    return _USER_IDS in annotations and _USER_IDS not in annotations.get(names.LAST_APPLIED, "")
 
 
 def guard_warnings(state: ClusterState, spec: GuardSpec, claims: Sequence[WatchedObject]) -> list[str]:

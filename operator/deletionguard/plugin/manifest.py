@@ -17,7 +17,7 @@ from deletionguard.plugin.terminal import warn
 from deletionguard.saves.claims import without_argo_label
 
 _STALE_ANNOTATIONS = (
-    "kubectl.kubernetes.io/last-applied-configuration",
+    names.LAST_APPLIED,
     "argocd.argoproj.io/tracking-id",  # Argo CD would prune the object again.
     "deployment.kubernetes.io/revision",
     "deletionguard.io/",

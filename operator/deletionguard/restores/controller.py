@@ -32,8 +32,7 @@ async def _create_if_wanted(applier: Applier) -> datetime | None:
     update = applier.update
     if update.record.spec.target.uid in update.cluster.state.graph.by_uid:
         return None
-    of_helm = await newcomers.manifest_of_helm(update)
-    outcome = await applier.run(partial(newcomers.create_again, of_helm=of_helm))
+    outcome = await newcomers.create_again(applier)
     if outcome.verdict.state != "Failed":
         return outcome.recheck_at
     message = f"It could not be created again, and that is tried again: {outcome.verdict.message}"

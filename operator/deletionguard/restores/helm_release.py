@@ -13,6 +13,7 @@ from datetime import datetime
 import orjson
 import yaml
 
+from deletionguard.api import names
 from deletionguard.api.record import Record, Ref
 from deletionguard.api.resources import SECRET, Obj
 from deletionguard.cache.objects import ApiObject
@@ -66,6 +67,6 @@ def _parsed(text: str) -> Obj:
 
 
 def _with_helms_marks(found: ApiObject, release: str, namespace: str) -> Obj:
-    marks = {"meta.helm.sh/release-name": release, "meta.helm.sh/release-namespace": namespace}
+    marks = {names.HELM_RELEASE: release, names.HELM_RELEASE_NAMESPACE: namespace}
     labels = found.labels | {"app.kubernetes.io/managed-by": "Helm"}
     return {"metadata": {"labels": labels, "annotations": found.annotations | marks}, "spec": found.spec}

@@ -5,10 +5,11 @@ once it has gone. Without a guard, it would have been gone by then, and they wou
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 from deletionguard.api import names
 from deletionguard.api.record import RECREATE, Record, Restore
-from deletionguard.api.resources import CLAIM, CREATED_AGAIN, NAMESPACE, POD, Obj
+from deletionguard.api.resources import CLAIM, CREATED_AGAIN, POD, Obj
 from deletionguard.cache import lifecycle
 from deletionguard.cache.objects import PersistentVolume, PersistentVolumeClaim
 from deletionguard.cache.outcomes import Outcome
@@ -17,11 +18,13 @@ from deletionguard.cache.watched import WatchedObject
 from deletionguard.guards.coverage import Hold
 from deletionguard.restores import helm_release, lineage, table
 from deletionguard.restores.coming_back import FromSave, as_it_was
-from deletionguard.restores.rebuilt_claim import create_guarded, give_up_fields
-from deletionguard.restores.rebuilt_workload import create_workload
+from deletionguard.restores.rebuilt import create_guarded, has_lost_its_namespace
+from deletionguard.restores.rebuilt_claim import give_up_fields
+from deletionguard.restores.rebuilt_workload import await_garbage_collector, create_workload
 from deletionguard.saves import claims, manifests
+from deletionguard.saves.apply import Applier
 from deletionguard.saves.observe import Observation
-from deletionguard.saves.steps import DONE, Address, Note, Revise, Step
+from deletionguard.saves.steps import DONE, Note, Revise, Step
 
 _WANTED = "WantedAgain"
 
@@ -55,10 +58,18 @@ async def note_demand_for_workload(update: RecordUpdate, obj: WatchedObject, _: 
     """Enters whether a workload is wanted again, as the last step before it may go."""
     if obj.group_kind not in CREATED_AGAIN or obj.owners:
         return
-    if obj.was_applied_again:
-        _want(update, "it was applied")
-    elif await helm_release.installed_again(update.client, update.record):
+    if await _manifest_of_helm(update):
         _want(update, "Helm installed it")
+    elif obj.was_applied_again:
+        _want(update, "it was applied")
+
+
+async def _manifest_of_helm(update: RecordUpdate) -> Obj | None:
+    """Enters that Helm wants the workload: if it is uninstalled after it has gone, no DELETE tells of it."""
+    manifest = await helm_release.installed_again(update.client, update.record)
+    if manifest:
+        update.record.status.wanted_by_helm = True
+    return manifest
 
 
 def _want(update: RecordUpdate, why: str) -> None:
@@ -123,36 +134,32 @@ def bring_back(update: RecordUpdate) -> None:
     update.note("RestoreRequested", "The claim is wanted again, so it comes back with its data")
 
 
-async def manifest_of_helm(update: RecordUpdate) -> Obj | None:
-    """Reads how Helm declares a workload that is now to be created again."""
-    record = update.record
-    is_due = record.status.wanted_again and record.spec.target.group_kind in CREATED_AGAIN
-    return await helm_release.installed_again(update.client, record) if is_due else None
-
-
-def create_again(seen: Observation, of_helm: Obj | None = None) -> Step | Outcome:
+async def create_again(applier: Applier) -> Outcome:
     """Creates a wanted object that no restore brings back, as its manifest declares it."""
+    update = applier.update
+    if not update.record.owes_workload:
+        return await applier.run(create_wanted_claim)
+    collected = await applier.run(await_garbage_collector)
+    if not collected.passed:
+        return collected
+    applied = update.cluster.state.index(AppliedObjects).by_uid.get(update.record.spec.target.uid)
+    last_seen, of_helm = applied.unpacked() if applied else None, await _manifest_of_helm(update)
+    return await applier.run(partial(create_workload, last_seen=last_seen, of_helm=of_helm))
+
+
+def create_wanted_claim(seen: Observation) -> Step | Outcome:
     record, target = seen.record, seen.record.spec.target
     if not record.status.wanted_again or not record.is_released:
         return DONE
-    if target.group_kind == CLAIM.group_kind:
-        return _create_claim(seen)
-    applied = seen.state.index(AppliedObjects).by_uid.get(target.uid)
-    return create_workload(seen, applied.unpacked() if applied else None, of_helm)
-
-
-def _create_claim(seen: Observation) -> Step | Outcome:
-    record, target = seen.record, seen.record.spec.target
-    claim, home = seen.claim(target.home, target.name), seen.get(Address(NAMESPACE, "", target.home))
+    claim, settled = seen.claim(target.home, target.name), {"wanted_again": None}
     if claim.uid == target.uid:
         return DONE
-    settled = {"wanted_again": None}
-    if claim or _is_left_to_a_restore(record) or home.uid != record.spec.namespace_uid or home.is_terminating:
+    if claim or _is_left_to_a_restore(record) or has_lost_its_namespace(seen):
         return give_up_fields(seen, target) or Revise(fields=settled)
     if read := seen.confirm(*manifests.addresses(seen)):
         return read
     if manifest := manifests.read(seen):
-        return create_guarded(seen, _as_declared(record, PersistentVolumeClaim(manifest)))
+        return create_guarded(seen, CLAIM, _as_declared(record, PersistentVolumeClaim(manifest)))
     return Revise(
         fields=settled, note=Note("RestoreFailed", "Its manifest is not saved, so apply the claim again")
     )

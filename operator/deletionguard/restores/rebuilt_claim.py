@@ -5,12 +5,11 @@ from collections.abc import Callable
 from deletionguard.api import names
 from deletionguard.api.record import Ref, Restore, SavedClaim
 from deletionguard.api.resources import CLAIM, POD, Obj
-from deletionguard.cache.objects import ApiObject, is_of_our_create
-from deletionguard.cache.watched import WatchedObject
-from deletionguard.guards import coverage
+from deletionguard.cache.objects import is_of_our_create
+from deletionguard.restores.rebuilt import create_guarded
 from deletionguard.saves import claims, manifests
 from deletionguard.saves.observe import Observation
-from deletionguard.saves.steps import Address, Create, Patch, Step
+from deletionguard.saves.steps import Address, Patch, Step
 
 LabelsForCopy = Callable[[dict[str, str]], dict[str, str]]
 
@@ -37,13 +36,7 @@ def create_claim(
     raw: Obj = {"metadata": meta, "spec": spec}
     if "volumeName" not in spec and as_itself:
         raw["metadata"]["annotations"] = claims.noting_source(saved.spec, raw["metadata"]["annotations"])
-    return create_guarded(seen, raw)
-
-
-def create_guarded(seen: Observation, raw: Obj) -> Create:
-    holds = coverage.holds(seen.state, WatchedObject.of(CLAIM, raw), seen.now)
-    raw["metadata"]["finalizers"] = [hold.key.finalizer for hold in holds]  # The webhook may not be asked.
-    return Create(CLAIM, ApiObject(raw))
+    return create_guarded(seen, CLAIM, raw)
 
 
 def give_up_fields(seen: Observation, made: Restore | Ref) -> Step | None:

@@ -27,8 +27,6 @@ from deletionguard.secrets.mirror import SecretMirror
 from deletionguard.secrets.values import Secret
 
 _CLAIM_COMES_IN = timedelta(seconds=30)  # After that, the restore gives up.
-_DIFFERS = "is not as it was saved"
-_LONGEST_QUOTE = 1000
 _COMES_LATER = "gets its saved values when its owner or its workload is created"
 
 
@@ -140,22 +138,26 @@ async def put_back(update: RecordUpdate, restore: Restore) -> Outcome | None:
         return waiting
     else:
         notes += filter(None, [await _put_back_one(update, restore, copy) for copy in kept.values()])
-        notes += _earlier_mismatches(update.cluster.state, update.record)
+        for copy in _unused_earlier(update.cluster.state, update.record):
+            _leave_unused(restore, copy)
+            notes.append(
+                f"Secret {copy.origin.name} may not fit: an earlier restore of this data left it as it found "
+                f"it. {_where(copy)}"
+            )
     _report(update, restore, notes)
     restore.secrets = restore.secrets or f"Its Secrets are in place: {some(sorted(kept))}"
     return None
 
 
-def _earlier_mismatches(state: ClusterState, record: Record) -> list[str]:
+def _unused_earlier(state: ClusterState, record: Record) -> list[KeptSecret]:
     """A claim keeps the Secrets that its pods read, also those that its restore said might not fit."""
-    uid = record.spec.target.uid
-    sources = (source for source in state.restored_from(uid) if source.status.secrets)
-    restores = (restore for source in sources for restore in source.status.restores if restore.made == uid)
-    return [
-        f"Its Secrets are as claim {restore.name} had them. When that was restored: {restore.secrets}"
-        for restore in restores
-        if restore.secrets and _DIFFERS in restore.secrets and len(restore.secrets) < _LONGEST_QUOTE
-    ]
+    uid, in_vault = record.spec.target.uid, state.index(SecretIndex).by_name
+    restores = (it for source in state.restored_from(uid) for it in source.status.restores if it.made == uid)
+    return [in_vault[name] for it in restores for name in it.unused_copies or () if name in in_vault]
+
+
+def _leave_unused(restore: Restore, kept: KeptSecret) -> None:
+    restore.unused_copies = sorted({*(restore.unused_copies or ()), kept.name})
 
 
 def _report(update: RecordUpdate, restore: Restore, notes: list[str]) -> None:
@@ -241,7 +243,8 @@ async def _settle_same_name(
         by_this_restore = origin.model_copy(update={"replaced_by": restore.id})
         news = await giving.give(cluster, kept._replace(origin=by_this_restore), old, live)
         return news.message if news else None
-    return f"Secret {live.name} {_DIFFERS}, and was not changed because {why}. {_where(kept)}"
+    _leave_unused(restore, kept)
+    return f"Secret {live.name} is not as it was saved, and was not changed because {why}. {_where(kept)}"
 
 
 def _where(kept: KeptSecret) -> str:

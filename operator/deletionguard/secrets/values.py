@@ -132,7 +132,7 @@ def overwritten_keys(kept: Secret, live: Secret) -> list[str]:
 def lasting_metadata(secret: Secret) -> Obj:
     """Without owners, which will be dead, and without what makes Argo CD prune it or repeats its values."""
     dropped = (
-        "kubectl.kubernetes.io/last-applied-configuration",
+        names.LAST_APPLIED,
         "argocd.argoproj.io/tracking-id",
         names.OVERRIDE_REASON,
         *OUR_MARKS,
