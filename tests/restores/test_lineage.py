@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from deletionguard.api import names
-from deletionguard.api.resources import CLAIM, NAMESPACE, RECORD
+from deletionguard.api.resources import CLAIM, NAMESPACE, POD, RECORD
 from tests.support import build, custody, unique, wait_for
 from tests.support.custody import filled, name_of, new_disk, objection, prune, restore, sync
 from tests.support.steps import RETAIN, SNAPSHOT_ONLY, UNUSED, event, only_snapshot_left, ours, status_of
@@ -120,6 +120,37 @@ def test_a_member_that_is_deleted_on_its_own_is_reset_and_those_that_go_with_the
         kube.gone(disk.claim)
     kube.ready(kube.create(build.statefulset(ns, replicas=2)))
     assert [kube.read(ns, f"data-db-{index}") for index in range(2)] == [first.data, second.data]
+
+
+@pytest.mark.parametrize("replicas", [2, 0], ids=["running", "scaled to zero"])
+def test_claims_that_one_command_deletes_after_their_set_come_back(kube, ns, replicas):
+    workload, disks = members(kube, ns)
+    guard_all(kube, ns, count=2)
+    scale(kube, workload, replicas)
+    wait_for(lambda: len(kube.list(POD, ns)) == replicas)
+    warnings = kube.kubectl("delete", "sts,pvc", "--all", "-n", ns, "--wait=false").stderr
+    assert "gets this data back" in warnings
+    assert "starts empty" not in warnings
+    for disk in disks:
+        kube.gone(disk.claim)
+    kube.ready(kube.create(build.statefulset(ns, replicas=2)))
+    assert [kube.read(ns, f"data-db-{index}") for index in range(2)] == [disk.data for disk in disks]
+
+
+def test_status_says_that_a_claim_has_come_back_and_offers_no_restore(kube, ns):
+    first = new_disk(kube, ns)
+    guard = guard_all(kube, ns)
+    kube.cli("delete", "pvc/data", "-n", ns, "--start-empty")
+    kube.gone(first.claim)
+    second = new_disk(kube, ns)
+    kube.protected(guard, 1)
+    lose(kube, second.claim)
+    kube.bound(kube.create(build.claim(ns)))
+
+    wait_for(lambda: "It has the data of the claim" in kube.cli("status", "pvc/data", "-n", ns).stdout)
+    said = kube.cli("status", "pvc/data", "-n", ns).stdout
+    assert "deletionguard history pvc/data" in said
+    assert "deletionguard restore" not in said
 
 
 def test_a_member_that_cannot_use_its_save_stops_waiting_once_another_member_runs(kube, ns):

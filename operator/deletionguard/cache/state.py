@@ -1,11 +1,12 @@
 """All that a replica knows: watched objects, stored guard specs and records, with their indexes."""
 
 from collections.abc import Collection, Iterable, Iterator
+from datetime import datetime
 from typing import Any, TypeVar
 
 from deletionguard.api.base import Selection
 from deletionguard.api.record import Record, SavedVolume
-from deletionguard.api.resources import DEPLOYERS, GroupKind, Resource, is_built_in
+from deletionguard.api.resources import CLAIM, DEPLOYERS, POD, STATEFUL_SET, GroupKind, Resource, is_built_in
 from deletionguard.cache.disks import Disk, disks_of
 from deletionguard.cache.graph import ObjectGraph
 from deletionguard.cache.index import Index
@@ -19,6 +20,10 @@ from deletionguard.cache.writers import Writers
 _Trait = str | tuple[str, str] | None
 _Place = tuple[str, str]  # A claim's namespace and name.
 _AnyIndex = TypeVar("_AnyIndex")
+
+
+def is_pod_of_set(obj: WatchedObject) -> bool:
+    return obj.is_a(POD) and any(owner.group_kind == STATEFUL_SET.group_kind for owner in obj.owners)
 
 
 class RecordIndex:
@@ -39,6 +44,7 @@ class ClusterState:
         self.summaries: dict[str, RecordSummary] = {}  # By the target's UID, as the records are.
         self.unreadable_records: set[str] = set()  # By name. A newer release wrote them.
         self.later_claims: dict[str, str] = {}  # By a link's UID: an unguarded claim that has had its name.
+        self.left_by_set_at: dict[str, datetime] = {}  # By a claim's UID: when its set or pod last went.
         # These hold the UIDs of records' targets.
         self.open_records: Index[GuardKey, str] = Index()
         self.restoring: Index[_Place, str] = Index()  # By the new claim.
@@ -168,6 +174,13 @@ class ClusterState:
             is_later = lineage and (not lineage.created_at or claim.created_at > lineage.created_at)
             if is_later and claim.uid != uid:
                 self.later_claims[uid] = claim.uid
+
+    def note_gone(self, gone: WatchedObject, now: datetime) -> None:
+        self.writers.note_departure(gone, self.graph)
+        if gone.is_a(CLAIM):
+            self.left_by_set_at.pop(gone.uid, None)
+        elif gone.is_a(STATEFUL_SET) or is_pod_of_set(gone):
+            self.left_by_set_at.update((claim.uid, now) for claim in self.graph.claims_of(gone))
 
     @property
     def cluster_id(self) -> str | None:

@@ -27,6 +27,7 @@ from deletionguard.cache.kinds import in_any_version
 from deletionguard.cache.spec_store import SpecStore
 from deletionguard.cache.state import ClusterState
 from deletionguard.cache.stored_spec import GuardKey, StoredSpec
+from deletionguard.cache.times import utc_now
 from deletionguard.cache.vault_cache import VaultCache
 from deletionguard.cache.watched import ALWAYS_WATCHED, WatchedObject
 from deletionguard.kube.client import ApiError, Client
@@ -129,7 +130,7 @@ class ClusterView:
             watched = WatchedObject.of(resource, obj)
             self.state.graph.put(watched)
             if old and old.uid != watched.uid:
-                self.state.writers.note_departure(old, self.state.graph)
+                self.state.note_gone(old, utc_now())
             if watched.is_a(CLAIM):
                 self.state.note_claim(watched)
             self.listener.object_changed(old, watched)
@@ -155,7 +156,7 @@ class ClusterView:
 
     def _drop_object(self, kind: GroupKind, key: Key) -> None:
         if old := self.state.graph.drop(kind, *key):
-            self.state.writers.note_departure(old, self.state.graph)
+            self.state.note_gone(old, utc_now())
             self.listener.object_changed(old, None)
             self._notice_gitops_crd(old)
 

@@ -73,6 +73,7 @@ class Explanation:
     health: OperatorHealth
     holds: list[Obj] = field(default_factory=list)
     earlier: list[Record] = field(default_factory=list)  # Of the same name, with data still saved.
+    source: Record | None = None  # The save that a live claim was restored from.
     externals: list[Record] = field(default_factory=list)  # Of what it had composed, and still retained.
     waits: list[ShownWait] = field(default_factory=list)  # Apart from the deletion in `record`.
     namespace_is_going: bool = False
@@ -119,6 +120,10 @@ class Explanation:
 
     def _restore_steps(self, *, has_data: bool) -> list[NextStep]:
         has_data = has_data or bool(self.externals)
+        if self.source and not has_data:  # `restore` would choose the save that it already has.
+            return [NextStep("see earlier claims' saves", self.target.command("history"))] * bool(
+                self.earlier
+            )
         purpose = "bring the data back" if has_data else "bring back an earlier claim's data"
         return [_step(self.target, purpose, "restore")] if has_data or self.earlier else []
 
@@ -180,6 +185,7 @@ async def explain(records: Records, target: Target) -> Explanation:
         await operator_health.read(client),
         holds=await other_holds(client, target, live) if live and objects.is_terminating(live) else [],
         earlier=list(filter(_is_unrestored, past)),
+        source=next((old for old in past if live and _has_filled(old, live)), None),
     )
     if live and target.home:
         found.waits = await _other_waits(records, target, objects.uid_of(live))
@@ -192,6 +198,10 @@ async def explain(records: Records, target: Target) -> Explanation:
 
 def _is_unrestored(old: Record) -> bool:
     return old.status.phase == "Deleted" and bool(old.restorable_claims()) and not old.status.restores
+
+
+def _has_filled(old: Record, live: Obj) -> bool:
+    return any(each.made == objects.uid_of(live) and each.state == "Done" for each in old.status.restores)
 
 
 async def _other_waits(records: Records, target: Target, uid: str) -> list[ShownWait]:
@@ -243,6 +253,8 @@ def show(found: Explanation) -> None:
     operator_health.show(found.health)
     protection = f", {_protection(found.target, found.live)}" if found.live else ""
     say(f"{found.target.located}: {found.state}{' but waiting' * found.is_waiting}{protection}", "bold")
+    if found.source:
+        say(f"It has the data of the claim that was deleted {words.ago(found.source.spec.last_attempt.at)}.")
     if found.record:
         show_record(found.record, is_still_there=found.live is not None)
     elif found.waits:

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from datetime import timedelta
 
 from deletionguard.api import names
 from deletionguard.api.guard import GuardSpec
 from deletionguard.api.lineage import Departure, Lineage
 from deletionguard.api.people import GARBAGE_COLLECTORS
 from deletionguard.api.record import Record
-from deletionguard.api.resources import CLAIM, POD, STATEFUL_SET
+from deletionguard.api.resources import CLAIM, POD
 from deletionguard.cache import messages
 from deletionguard.cache.objects import PersistentVolumeClaim
-from deletionguard.cache.state import ClusterState
+from deletionguard.cache.state import ClusterState, is_pod_of_set
 from deletionguard.cache.watched import WatchedObject
 from deletionguard.deletions import requests
 from deletionguard.deletions.engine import GateEngine, LookOnly
@@ -28,6 +29,8 @@ _ACCOUNT = "system:serviceaccount:"
 _CONTROLLER_MANAGER = "kube-controller-manager"
 # The beginnings of the field managers of Argo CD, Flux, Helm and kubectl.
 _DECLARERS = ("argocd", "kustomize-controller", "helm", "kubectl")
+# One command, such as `kubectl delete sts,pvc --all`, sends its DELETEs one after another.
+_SAME_COMMAND = timedelta(seconds=5)
 
 
 async def note(is_left_behind: IsLeftBehind, context: GateContext, holds: Sequence[Hold]) -> None:
@@ -167,8 +170,14 @@ def _goes_with_parent(state: ClusterState, record: Record, claim: WatchedObject)
         return True
     if makers := (*graph.sets_of(claim), *graph.owners_of(claim)):
         return any(maker.deleted_at for maker in makers)
-    pods = graph.pods_mounting(claim)
-    if any(owner.group_kind == STATEFUL_SET.group_kind for pod in pods for owner in pod.owners):
-        return True  # Its StatefulSet has only just gone.
+    if _set_has_only_just_gone(state, record, claim):
+        return True
     # A person who deletes what an uninstall has left wants a new start. A program is finishing the uninstall.
     return not claim.owners and (_is_by_program(record) or attempt.by == requests.UNKNOWN)
+
+
+def _set_has_only_just_gone(state: ClusterState, record: Record, claim: WatchedObject) -> bool:
+    if any(map(is_pod_of_set, state.graph.pods_mounting(claim))):
+        return True
+    left_at = state.left_by_set_at.get(claim.uid)
+    return left_at is not None and record.spec.last_attempt.at <= left_at + _SAME_COMMAND

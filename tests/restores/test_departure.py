@@ -1,0 +1,42 @@
+"""Whether a claim that a person deletes after its StatefulSet went with that set, or is being reset."""
+
+import pytest
+
+from deletionguard.api.resources import CLAIM, POD, STATEFUL_SET
+from deletionguard.deletions import requests
+from deletionguard.restores import departure
+from tests.support.values import at, attempt, state_of, watched
+
+SET = watched(STATEFUL_SET, "db", spec={"volumeClaimTemplates": [{"metadata": {"name": "data"}}]})
+OTHER_SET = watched(STATEFUL_SET, "cache", spec={"volumeClaimTemplates": [{"metadata": {"name": "data"}}]})
+MOUNTING = {"volumes": [{"persistentVolumeClaim": {"claimName": "data-db-0"}}]}
+MEMBER = watched(POD, "db-0", owner=SET, spec=MOUNTING)
+VISITOR = watched(POD, "debug", spec=MOUNTING)
+
+
+@pytest.mark.parametrize(
+    ("gone", "deleted_at", "expected"),
+    [
+        ({SET: 0}, 1, "WithParent"),
+        ({SET: 0}, 6, "Alone"),
+        ({SET: 60}, 0, "WithParent"),  # It was held until its set had gone.
+        ({SET: 0, MEMBER: 30}, 29, "WithParent"),  # Its pod went between the DELETE's warning and the save.
+        ({SET: 0, MEMBER: 30}, 36, "Alone"),
+        ({SET: 0, VISITOR: 30}, 31, "Alone"),
+        ({SET: 0, OTHER_SET: 30}, 31, "Alone"),
+    ],
+)
+def test_a_claim_goes_with_a_set_that_has_only_just_gone(gone, deleted_at, expected):
+    claim = watched(
+        CLAIM,
+        "data-db-0",
+        managedFields=[{"manager": "kube-controller-manager", "fieldsV1": {"f:spec": {"f:accessModes": {}}}}],
+    )
+    state = state_of(claim)
+    for obj, second in gone.items():
+        state.note_gone(obj, at(seconds=second))
+    record = requests.opened(state, claim, attempt(at(seconds=deleted_at)))
+    assert departure._departure(lambda *_: False, state, record, claim) == expected
+
+    state.note_gone(claim, at(minutes=5))
+    assert not state.left_by_set_at
