@@ -132,6 +132,10 @@ def test_going_back_to_a_checkpoint_brings_its_password_unless_a_live_member_has
     assert "give the Secrets that are kept with it their values of that time" in said
     assert password(kube, ns) == old
     steps.await_kept(kube, ns, rotated, rotated, old, old)
+    logged = {
+        entry["reason"] for record in kube.list(RECORD, ns) for entry in record["status"].get("log", ())
+    }
+    assert "SecretNeedsAttention" not in logged
 
     kube.ready(database)
     undo = ("restore", "pvc/data-db-0", "-n", ns, "--replace", "--uid", replaced["metadata"]["uid"], "--yes")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from typing import NamedTuple
 
 from deletionguard.api import names
 from deletionguard.api.base import Person
@@ -27,7 +28,13 @@ from deletionguard.secrets.mirror import SecretMirror
 from deletionguard.secrets.values import Secret
 
 _CLAIM_COMES_IN = timedelta(seconds=30)  # After that, the restore gives up.
-_COMES_LATER = "gets its saved values when its owner or its workload is created"
+
+
+class _Note(NamedTuple):
+    """What the restore's author must know of a Secret."""
+
+    message: str
+    event: str | None = "SecretNeedsAttention"
 
 
 async def save(update: RecordUpdate, obj: WatchedObject, holds: Sequence[Hold]) -> Outcome | None:
@@ -131,19 +138,17 @@ async def put_back(update: RecordUpdate, restore: Restore) -> Outcome | None:
     if _is_too_early(update, restore):
         is_awaited = restore.id == RECREATE and update.now < restore.at + _CLAIM_COMES_IN
         return not_yet(f"waiting for the new claim {restore.name}") if is_awaited else None
-    notes = [f"The copy of Secret {some(lost)} is no longer in the vault"] if lost else []
+    notes = [_Note(f"The copy of Secret {some(lost)} is no longer in the vault")] if lost else []
     if why := _why_withheld(update.cluster, source, restore):
-        notes.append(f"Secret {some(sorted(kept))} was not put back, because {why}")
+        notes.append(_Note(f"Secret {some(sorted(kept))} was not put back, because {why}"))
     elif waiting := await _await_sync(update, restore, kept):
         return waiting
     else:
         notes += filter(None, [await _put_back_one(update, restore, copy) for copy in kept.values()])
         for copy in _unused_earlier(update.cluster.state, update.record):
             _leave_unused(restore, copy)
-            notes.append(
-                f"Secret {copy.origin.name} may not fit: an earlier restore of this data left it as it found "
-                f"it. {_where(copy)}"
-            )
+            doubt = "may not fit: an earlier restore of this data left it as it found it"
+            notes.append(_Note(f"Secret {copy.origin.name} {doubt}. {_where(copy)}"))
     _report(update, restore, notes)
     restore.secrets = restore.secrets or f"Its Secrets are in place: {some(sorted(kept))}"
     return None
@@ -160,11 +165,11 @@ def _leave_unused(restore: Restore, kept: KeptSecret) -> None:
     restore.unused_copies = sorted({*(restore.unused_copies or ()), kept.name})
 
 
-def _report(update: RecordUpdate, restore: Restore, notes: list[str]) -> None:
-    restore.secrets = ". ".join(notes)
-    for note in notes:
-        if not note.endswith(_COMES_LATER):
-            update.note("SecretNeedsAttention", note)
+def _report(update: RecordUpdate, restore: Restore, notes: list[_Note]) -> None:
+    restore.secrets = ". ".join(note.message for note in notes)
+    for message, event in notes:
+        if event:
+            update.note(event, message)
 
 
 def _is_too_early(update: RecordUpdate, restore: Restore) -> bool:
@@ -201,8 +206,8 @@ async def _await_sync(update: RecordUpdate, restore: Restore, kept: dict[str, Ke
     return None
 
 
-async def _put_back_one(update: RecordUpdate, restore: Restore, kept: KeptSecret) -> str | None:
-    """Returns what the restore's author must know. A refused Secret does not keep the data away."""
+async def _put_back_one(update: RecordUpdate, restore: Restore, kept: KeptSecret) -> _Note | None:
+    """A refused Secret does not keep the data away."""
     cluster, name = update.cluster, kept.origin.name
     try:
         live, old = (
@@ -214,18 +219,19 @@ async def _put_back_one(update: RecordUpdate, restore: Restore, kept: KeptSecret
         # A request to a webhook is all that is known of a claim that the operator makes for no workload.
         is_unproven = restore.asked_for and not cluster.state.graph.mounting(restore.namespace, restore.name)
         if is_unproven or (filler_of(old.metadata) and due.continues_as(kept.origin, restore)):
-            return f"Secret {name} {_COMES_LATER}"
+            later = "gets its saved values when its owner or its workload is created"
+            return _Note(f"Secret {name} {later}", event=None)
         await copies.create_again(cluster, kept.origin, old, restore.namespace)
     except ApiError as error:
         if error.is_passing or error.is_conflict or error.lacks_right:
             raise
-        return f"Secret {name} was not put back: {error.message}. {_where(kept)}"
+        return _Note(f"Secret {name} was not put back: {error.message}. {_where(kept)}")
     return None
 
 
 async def _settle_same_name(
     cluster: ClusterAccess, restore: Restore, kept: KeptSecret, old: Secret, live: Secret
-) -> str | None:
+) -> _Note | None:
     if not live.awaits_values and not live.keys_unlike(old):
         return None
     state, origin = cluster.state, kept.origin
@@ -242,9 +248,11 @@ async def _settle_same_name(
     else:
         by_this_restore = origin.model_copy(update={"replaced_by": restore.id})
         news = await giving.give(cluster, kept._replace(origin=by_this_restore), old, live)
-        return news.message if news else None
+        return _Note(news.message, news.reason) if news else None
     _leave_unused(restore, kept)
-    return f"Secret {live.name} is not as it was saved, and was not changed because {why}. {_where(kept)}"
+    return _Note(
+        f"Secret {live.name} is not as it was saved, and was not changed because {why}. {_where(kept)}"
+    )
 
 
 def _where(kept: KeptSecret) -> str:
