@@ -121,9 +121,8 @@ class Explanation:
     def _restore_steps(self, *, has_data: bool) -> list[NextStep]:
         has_data = has_data or bool(self.externals)
         if self.source and not has_data:  # `restore` would choose the save that it already has.
-            return [NextStep("see earlier claims' saves", self.target.command("history"))] * bool(
-                self.earlier
-            )
+            look = NextStep("see earlier claims' saves", self.target.command("history"))
+            return [look] if self.earlier else []
         purpose = "bring the data back" if has_data else "bring back an earlier claim's data"
         return [_step(self.target, purpose, "restore")] if has_data or self.earlier else []
 
@@ -185,7 +184,7 @@ async def explain(records: Records, target: Target) -> Explanation:
         await operator_health.read(client),
         holds=await other_holds(client, target, live) if live and objects.is_terminating(live) else [],
         earlier=list(filter(_is_unrestored, past)),
-        source=next((old for old in past if live and _has_filled(old, live)), None),
+        source=_source_of(live, past),
     )
     if live and target.home:
         found.waits = await _other_waits(records, target, objects.uid_of(live))
@@ -198,6 +197,10 @@ async def explain(records: Records, target: Target) -> Explanation:
 
 def _is_unrestored(old: Record) -> bool:
     return old.status.phase == "Deleted" and bool(old.restorable_claims()) and not old.status.restores
+
+
+def _source_of(live: Obj | None, past: list[Record]) -> Record | None:
+    return next((old for old in past if live and _has_filled(old, live)), None)
 
 
 def _has_filled(old: Record, live: Obj) -> bool:

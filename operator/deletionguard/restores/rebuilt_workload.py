@@ -48,9 +48,13 @@ def create_workload(seen: Observation, last_seen: Obj | None, of_helm: Obj | Non
     wanted = ApiObject(of_helm or _as_kubectl_applied(old) or _as_it_was_left(old))
     if not wanted.spec:
         return _settle(Note("RestoreFailed", "Its manifest is not saved. Apply it again"))
+    return create_guarded(seen, address.resource, _as_new(wanted, target.home, target.name))
+
+
+def _as_new(wanted: ApiObject, namespace: str, name: str) -> Obj:
     own = {key: it for key, it in wanted.annotations.items() if not key.startswith(_OF_ITS_FORMER_LIFE)}
-    meta = {"namespace": target.home, "name": target.name, "labels": wanted.labels, "annotations": own}
-    return create_guarded(seen, address.resource, {"metadata": meta, "spec": wanted.spec})
+    meta = {"namespace": namespace, "name": name, "labels": wanted.labels, "annotations": own}
+    return {"metadata": meta, "spec": wanted.spec}
 
 
 def _settle(note: Note | None = None) -> Revise:

@@ -30,7 +30,7 @@ from deletionguard.secrets.values import Secret
 _CLAIM_COMES_IN = timedelta(seconds=30)  # After that, the restore gives up.
 
 
-class _Note(NamedTuple):
+class _Remark(NamedTuple):
     """What the restore's author must know of a Secret."""
 
     message: str
@@ -138,9 +138,9 @@ async def put_back(update: RecordUpdate, restore: Restore) -> Outcome | None:
     if _is_too_early(update, restore):
         is_awaited = restore.id == RECREATE and update.now < restore.at + _CLAIM_COMES_IN
         return not_yet(f"waiting for the new claim {restore.name}") if is_awaited else None
-    notes = [_Note(f"The copy of Secret {some(lost)} is no longer in the vault")] if lost else []
+    notes = [_Remark(f"The copy of Secret {some(lost)} is no longer in the vault")] if lost else []
     if why := _why_withheld(update.cluster, source, restore):
-        notes.append(_Note(f"Secret {some(sorted(kept))} was not put back, because {why}"))
+        notes.append(_Remark(f"Secret {some(sorted(kept))} was not put back, because {why}"))
     elif waiting := await _await_sync(update, restore, kept):
         return waiting
     else:
@@ -148,7 +148,7 @@ async def put_back(update: RecordUpdate, restore: Restore) -> Outcome | None:
         for copy in _unused_earlier(update.cluster.state, update.record):
             _leave_unused(restore, copy)
             doubt = "may not fit: an earlier restore of this data left it as it found it"
-            notes.append(_Note(f"Secret {copy.origin.name} {doubt}. {_where(copy)}"))
+            notes.append(_Remark(f"Secret {copy.origin.name} {doubt}. {_where(copy)}"))
     _report(update, restore, notes)
     restore.secrets = restore.secrets or f"Its Secrets are in place: {some(sorted(kept))}"
     return None
@@ -165,7 +165,7 @@ def _leave_unused(restore: Restore, kept: KeptSecret) -> None:
     restore.unused_copies = sorted({*(restore.unused_copies or ()), kept.name})
 
 
-def _report(update: RecordUpdate, restore: Restore, notes: list[_Note]) -> None:
+def _report(update: RecordUpdate, restore: Restore, notes: list[_Remark]) -> None:
     restore.secrets = ". ".join(note.message for note in notes)
     for message, event in notes:
         if event:
@@ -206,7 +206,7 @@ async def _await_sync(update: RecordUpdate, restore: Restore, kept: dict[str, Ke
     return None
 
 
-async def _put_back_one(update: RecordUpdate, restore: Restore, kept: KeptSecret) -> _Note | None:
+async def _put_back_one(update: RecordUpdate, restore: Restore, kept: KeptSecret) -> _Remark | None:
     """A refused Secret does not keep the data away."""
     cluster, name = update.cluster, kept.origin.name
     try:
@@ -220,18 +220,18 @@ async def _put_back_one(update: RecordUpdate, restore: Restore, kept: KeptSecret
         is_unproven = restore.asked_for and not cluster.state.graph.mounting(restore.namespace, restore.name)
         if is_unproven or (filler_of(old.metadata) and due.continues_as(kept.origin, restore)):
             later = "gets its saved values when its owner or its workload is created"
-            return _Note(f"Secret {name} {later}", event=None)
+            return _Remark(f"Secret {name} {later}", event=None)
         await copies.create_again(cluster, kept.origin, old, restore.namespace)
     except ApiError as error:
         if error.is_passing or error.is_conflict or error.lacks_right:
             raise
-        return _Note(f"Secret {name} was not put back: {error.message}. {_where(kept)}")
+        return _Remark(f"Secret {name} was not put back: {error.message}. {_where(kept)}")
     return None
 
 
 async def _settle_same_name(
     cluster: ClusterAccess, restore: Restore, kept: KeptSecret, old: Secret, live: Secret
-) -> _Note | None:
+) -> _Remark | None:
     if not live.awaits_values and not live.keys_unlike(old):
         return None
     state, origin = cluster.state, kept.origin
@@ -248,9 +248,9 @@ async def _settle_same_name(
     else:
         by_this_restore = origin.model_copy(update={"replaced_by": restore.id})
         news = await giving.give(cluster, kept._replace(origin=by_this_restore), old, live)
-        return _Note(news.message, news.reason) if news else None
+        return _Remark(news.message, news.reason) if news else None
     _leave_unused(restore, kept)
-    return _Note(
+    return _Remark(
         f"Secret {live.name} is not as it was saved, and was not changed because {why}. {_where(kept)}"
     )
 
