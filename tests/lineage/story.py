@@ -63,6 +63,7 @@ class Story:
             self.revert()
         else:
             self.scale_up()
+        self.check()
 
     def take_any(self, random):
         """Draws again until the step is possible, which is quicker than asking every step."""
