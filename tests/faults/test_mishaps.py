@@ -1,13 +1,22 @@
 """Particular faults at particular moments."""
 
 import asyncio
+import json
 import threading
 
 import pytest
 
 from deletionguard.api import names
 from deletionguard.api.base import stamp
-from deletionguard.api.resources import CLAIM, EVENT, POLICY_BINDING, RECORD, VOLUME
+from deletionguard.api.resources import (
+    CLAIM,
+    EVENT,
+    POLICY_BINDING,
+    RECORD,
+    SNAPSHOT,
+    SNAPSHOT_CONTENT,
+    VOLUME,
+)
 from deletionguard.cache.times import utc_now
 from tests.faults import flows
 from tests.faults.proxy import Meddler, Reply
@@ -122,6 +131,24 @@ def test_a_deleted_volume_is_not_unbound_before_the_record_says_that_it_is_parke
     kube.delete(claim)
     kube.gone(claim)
     assert restored(kube, claim) == data
+
+
+@pytest.mark.parametrize("kind", [SNAPSHOT_CONTENT, SNAPSHOT], ids=lambda it: it.kind)
+def test_a_create_that_lands_after_its_restore_has_ended_is_taken_back(rig, operator, home, kind):
+    kube = rig.kube
+    claim, data, _ = saved(kube, home, SNAPSHOT_ONLY)
+    only_snapshot_left(kube, claim)
+    operator.proxy.meddler = failing = Failing(
+        lambda call: (call.method, call.plural) == ("POST", kind.plural) and not failing.failed,
+        Reply.error(504),
+    )
+    assert restored(kube, claim) == data
+    (late,) = failing.failed
+    kube.gone(SNAPSHOT_CONTENT, None, json.loads(late.body)["metadata"]["name"])
+
+    landed = kube.run(operator.proxy.forward(late))
+    assert landed.status == 201
+    kube.gone(json.loads(landed.body))
 
 
 class Overtaking(Meddler):

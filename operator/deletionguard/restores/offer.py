@@ -2,13 +2,13 @@
 
 from deletionguard.api import names
 from deletionguard.api.record import Restore, SavedSnapshot
-from deletionguard.api.resources import SNAPSHOT, SNAPSHOT_CONTENT
+from deletionguard.api.resources import CLAIM, SNAPSHOT, SNAPSHOT_CONTENT
 from deletionguard.cache.objects import ApiObject
 from deletionguard.cache.outcomes import Outcome
 from deletionguard.restores.outcomes import impossible, not_yet
-from deletionguard.saves import snapshots
+from deletionguard.saves import claims, snapshots
 from deletionguard.saves.observe import Observation
-from deletionguard.saves.steps import Create, Patch, Step
+from deletionguard.saves.steps import DONE, Address, Create, Patch, Step
 
 
 def offer(seen: Observation, restore: Restore, saved: SavedSnapshot) -> Step | Outcome | None:
@@ -47,3 +47,27 @@ def _replace_deleted_content(
     if was_bound and not content.spec["volumeSnapshotRef"].get("uid"):
         return Patch(SNAPSHOT_CONTENT, content, {"spec": {"volumeSnapshotRef": {"uid": snapshot.uid}}})
     return None
+
+
+def remove_late_offers(seen: Observation) -> Step | Outcome:
+    """A CREATE that timed out may land after its restore has ended, and has removed what it offered."""
+    record = seen.record
+    offering = [restore for restore in record.status.restores if restore.snapshot]
+    lasting = (each for each in offering if each.active or (each.as_snapshot and each.state == "Done"))
+    needed = {claims.restore_source(record, restore) for restore in lasting}
+    for restore in offering:
+        if claims.restore_source(record, restore) not in needed and (step := _remove_if_left(seen, restore)):
+            return step
+    return DONE
+
+
+def _remove_if_left(seen: Observation, restore: Restore) -> Step | None:
+    """A later restore may use the same name: one of another save, or one that the cache does not show yet."""
+    snapshot_at, content_at = snapshots.source_addresses(seen.record, restore)
+    if seen.record.name not in (seen.get(snapshot_at).record_name, seen.get(content_at).record_name):
+        return None
+    claim = seen.claim(restore.namespace, restore.name)
+    if claim.data_source_name == snapshot_at.name and not claim.is_bound:
+        return None
+    step = snapshots.remove_source(seen, restore)
+    return step and (seen.confirm(Address(CLAIM, restore.namespace, restore.name)) or step)
