@@ -52,7 +52,7 @@ class ActionBuilder:
         self._reason = reason
         self._author: Person | None = None
         self._namespaces: dict[str, Obj | None] = {}
-        self._allowed_in: set[str] = set()
+        self._allowed: dict[str, bool] = {}
 
     async def build(
         self,
@@ -94,13 +94,12 @@ class ActionBuilder:
 
     async def _check_verb(self, where: str, why_the_vault: str | None) -> None:
         verb = verb_of(self._kind)
-        if where not in self._allowed_in and not await self._client.can(verb, ACTION, where):
+        if not await self._is_allowed_in(where):
             because = f"{why_the_vault}, so " if why_the_vault else ""
             raise Problem(
                 f"{because}you need the verb `{verb}` on deletionactions in {where}, and lack it",
                 Code.FORBIDDEN,
             )
-        self._allowed_in.add(where)
 
     async def _why_the_vault(self, target: Target, records: Sequence[Record]) -> str | None:
         client, home = self._client, target.home
@@ -114,14 +113,21 @@ class ActionBuilder:
         if objects.is_terminating(namespace):
             return f"namespace {home} is Terminating"
         for record in records:
-            if record.spec.namespace_uid == objects.uid_of(namespace):
-                continue
-            # The operator puts a copy into a namespace that inherits the save.
-            if self._kind in ("Purge", "PurgeBin") or not await objects.if_allowed(
-                client.get(RECORD, home, record.name)
-            ):
+            is_of_earlier = record.spec.namespace_uid != objects.uid_of(namespace)
+            if is_of_earlier and not await self._relies_on_inheritance(home, record):
                 return f"this was saved from an earlier namespace called {home}"
         return None
+
+    async def _relies_on_inheritance(self, home: str, record: Record) -> bool:
+        """A namespace that inherits a save has a copy of its record, which goes a little after the trust."""
+        if self._kind in ("Purge", "PurgeBin") or await self._is_allowed_in(names.VAULT):
+            return False
+        return bool(await objects.if_allowed(self._client.get(RECORD, home, record.name)))
+
+    async def _is_allowed_in(self, namespace: str) -> bool:
+        if namespace not in self._allowed:
+            self._allowed[namespace] = await self._client.can(verb_of(self._kind), ACTION, namespace)
+        return self._allowed[namespace]
 
 
 @dataclass
