@@ -9,6 +9,7 @@ import pytest
 from deletionguard.api import names
 from deletionguard.api.base import stamp
 from deletionguard.api.resources import (
+    ACTION,
     CLAIM,
     EVENT,
     POLICY_BINDING,
@@ -21,7 +22,7 @@ from deletionguard.cache.times import utc_now
 from tests.faults import flows
 from tests.faults.proxy import Meddler, Reply
 from tests.faults.tenant_restores import by_uid
-from tests.support import build, wait_for
+from tests.support import build, custody, wait_for
 from tests.support.steps import (
     APPROVAL,
     RETAIN,
@@ -149,6 +150,58 @@ def test_a_create_that_lands_after_its_restore_has_ended_is_taken_back(rig, oper
     landed = kube.run(operator.proxy.forward(late))
     assert landed.status == 201
     kube.gone(json.loads(landed.body))
+
+
+def test_a_restore_makes_a_volume_again_that_was_deleted_just_before_its_claim_bound_it(rig, operator, home):
+    kube = rig.kube
+    custody.sync(kube, *custody.static_volume(kube, home))
+    claim, data = kube.bound(home, "data"), kube.fill(home, "data")
+    kube.protect(home, claim, gates=[build.SNAPSHOT_GATE])
+    flows.delete(kube, claim, build.SNAPSHOT_GATE)
+    volume = claim["spec"]["volumeName"]
+    operator.proxy.meddler = failing = Failing(
+        lambda call: (call.method, call.plural) == ("POST", CLAIM.plural)
+    )
+    action = kube.act("Restore", claim, wait=False)
+    create = wait_for(lambda: failing.failed)[0]
+
+    failing.fails = lambda call: call.is_write and call.plural in (CLAIM.plural, VOLUME.plural)
+    kube.delete(VOLUME, None, volume)
+    kube.until(VOLUME, None, volume, lambda it: it["metadata"]["finalizers"] == [names.MARKER_FINALIZER])
+    kube.run(operator.proxy.forward(create))
+    kube.bound(home, "data")
+    operator.proxy.meddler = Meddler()
+
+    succeeded(kube.ended(action))
+    assert "deletionTimestamp" not in kube.get(VOLUME, None, volume)["metadata"]
+    assert kube.read(home, "data") == data
+
+
+def test_an_admin_restores_just_after_a_namespace_has_lost_its_trust(rig, operator):
+    kube = rig.kube
+    ns = kube.namespace()
+    claim, data = kube.filled_claim(ns)
+    selector = {"matchLabels": {"kubernetes.io/metadata.name": ns}}
+    guard = kube.protect(
+        None, claim, name=ns, gates=[RETAIN], namespaceSelector=selector, trustNamespaceName=True
+    )
+    kube.delete(build.namespace(ns))
+    kube.gone(build.namespace(ns))
+    kube.namespace(ns)
+    wait_for(lambda: kube.get(RECORD, ns, kube.record(claim)["metadata"]["name"]))
+    earlier = len(operator.proxy.writes)
+
+    def keeps_copy_until_the_action(call):
+        has_come = any(write.plural == ACTION.plural for write in operator.proxy.writes[earlier:])
+        return call.method == "DELETE" and call.url.path.startswith(RECORD.path(ns)) and not has_come
+
+    operator.proxy.meddler = failing = Failing(keeps_copy_until_the_action)
+    kube.protected(kube.patch(guard, {"spec": {"mode": "Disabled"}}), 0)
+    wait_for(lambda: failing.failed)
+
+    kube.cli("restore", "pvc/data", "-n", ns)
+    assert kube.read(ns, "data") == data
+    kube.delete(guard)
 
 
 class Overtaking(Meddler):

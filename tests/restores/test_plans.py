@@ -31,7 +31,7 @@ def advance(around, restore):
 
 
 def bind(around, **meta):
-    around.change(PV, {"spec": {"claimRef": {"name": "copy", "uid": "new"}}})
+    around.change(PV, {"spec": {"claimRef": {"name": "copy", "uid": "new"}}, "status": {"phase": "Bound"}})
     around.set(COPY, observed.claim("copy", "new", **meta))
 
 
@@ -48,6 +48,11 @@ def test_from_the_volume_each_step_waits_for_the_one_before():
 
     bind(around)
     assert "to be guarded" in advance(around, restore).verdict.message
+    assert around.policy() == "Retain"
+
+    bind(around, finalizers=[only_copy.FINALIZER])
+    around.change(PV, {"status": {"phase": "Released"}})  # Someone had pointed it elsewhere for a moment.
+    assert "to bind" in advance(around, restore).verdict.message
     assert around.policy() == "Retain"
 
     bind(around, finalizers=[only_copy.FINALIZER])

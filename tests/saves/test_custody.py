@@ -180,13 +180,19 @@ def record(name="record", *, volume=None, **status):
     )
 
 
-def volume(ref=OLD_CLAIM, *, name="pv", kept_for="record", handle="a", policy="Retain", phase="Bound"):
-    meta = {"name": name, "uid": name}
+def volume(
+    ref=OLD_CLAIM, *, name="pv", kept_for="record", handle="a", policy="Retain", phase="Bound", **meta
+):
+    meta |= {"name": name, "uid": name}
     if kept_for:
         meta |= {"labels": {names.RECORD_LABEL: kept_for}, "annotations": {names.SAVED_ANNOTATION: "marks"}}
     spec = {**csi(handle), "persistentVolumeReclaimPolicy": policy}
     spec |= {"claimRef": ref._asdict()} if ref else {}
     return PersistentVolume({"metadata": meta, "spec": spec, "status": {"phase": phase}})
+
+
+def deleted_volume(finalizer):
+    return volume(NEW_CLAIM, deletionTimestamp=NOW.isoformat(), finalizers=[finalizer])
 
 
 def claim(ref=NEW_CLAIM, phase="Bound", volume_name="pv", **meta):
@@ -207,6 +213,9 @@ def claim(ref=NEW_CLAIM, phase="Bound", volume_name="pv", **meta):
         (volume(NEW_CLAIM), claim(phase="Pending"), BindingState.RESERVED),
         (volume(NEW_CLAIM), claim(volume_name="another"), BindingState.RESERVED),
         (volume(NEW_CLAIM), claim(), BindingState.BOUND),
+        (volume(NEW_CLAIM, phase="Released"), claim(), BindingState.RESERVED),
+        (deleted_volume(names.MARKER_FINALIZER), claim(), BindingState.RESERVED),
+        (deleted_volume("kubernetes.io/pv-protection"), claim(), BindingState.BOUND),
         (volume(NEW_CLAIM), None, BindingState.LEFT_BY_CLAIM),
         (volume(NEW_CLAIM), claim(NEW_CLAIM._replace(uid="namesake")), BindingState.LEFT_BY_CLAIM),
         (volume(NEW_CLAIM, kept_for="later"), claim(), BindingState.HANDED_OVER),

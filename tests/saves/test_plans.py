@@ -20,7 +20,7 @@ from tests.support.observed import PV, Surroundings, merged, saved_snapshot
 from tests.support.values import START, at
 
 NEW_CLAIM = Address(CLAIM, "prod", "copy")
-BOUND_TO_NEW = {"spec": {"claimRef": {"name": "copy", "uid": "new"}}}
+BOUND_TO_NEW = {"spec": {"claimRef": {"name": "copy", "uid": "new"}}, "status": {"phase": "Bound"}}
 RETAINED = {"spec": {"persistentVolumeReclaimPolicy": "Retain"}}
 
 # Saving
@@ -174,6 +174,14 @@ def test_a_volume_that_may_be_erased_is_not_left_reserved_for_the_name_of_its_sn
     around.record.status.volume.state, around.now = "Releasing", at(hours=2)
     around.change(PV, {"spec": {"claimRef": {"name": name, "uid": None}}})
     assert keep(around).volume.state == state
+
+
+@pytest.mark.parametrize(("phase", "policy"), [("Available", "Delete"), ("Released", "Retain")])
+def test_a_reserved_volume_gets_no_policy_under_which_its_phase_would_erase_it(phase, policy):
+    around = Surroundings.of_save(at(hours=1))
+    around.now = at(hours=2)
+    around.change(PV, {"spec": {"claimRef": {"name": "another", "uid": None}}, "status": {"phase": phase}})
+    assert (keep(around).volume.state, around.policy()) == ("Returned", policy)
 
 
 def test_a_reserved_volume_is_not_erased_under_a_claim_that_the_cache_does_not_have_yet():

@@ -14,6 +14,7 @@ _BACKUP_RUNS = {("volsync.backube", "ReplicationSource"), ("velero.io", "DataUpl
 PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
 HIDDEN_PROVISIONER = f"{names.GROUP}/retained:"  # Before that annotation's value, so that none acts on it.
 IN_USE_FINALIZER = "kubernetes.io/pvc-protection"
+VOLUME_IN_USE_FINALIZER = "kubernetes.io/pv-protection"
 
 
 def is_of_our_create(managed_fields: Obj) -> bool:
@@ -207,6 +208,16 @@ class PersistentVolume(ApiObject):
     @property
     def is_bound(self) -> bool:
         return self.status.get("phase") == "Bound"
+
+    @property
+    def stays_bound(self) -> bool:
+        """The binder also binds a deleted volume that Kubernetes no longer holds, and that then goes."""
+        return self.is_bound and (not self.is_terminating or VOLUME_IN_USE_FINALIZER in self.finalizers)
+
+    @property
+    def is_released(self) -> bool:
+        """A provisioner goes by this and the policy alone. It lags behind a change of the claimRef."""
+        return self.status.get("phase") == "Released"
 
     @property
     def is_available(self) -> bool:

@@ -19,7 +19,7 @@ class BindingState(Enum):
     RETAINED = auto()  # It names the claim that it was saved from, or ours in the vault.
     UNCLAIMED = auto()  # It names no claim, so any could bind it.
     RESERVED = auto()  # Someone has pointed it at a claim that has not bound it.
-    BOUND = auto()  # Another claim has really bound it.
+    BOUND = auto()  # Another claim has really bound it, as the phases of both show.
     LEFT_BY_CLAIM = auto()  # Another claim had it, and has gone.
     HANDED_OVER = auto()  # It is another claim's for good, or a later save has it.
 
@@ -42,7 +42,7 @@ def who_has(
         return BindingState.RETAINED
     if ref.uid and claim.uid != ref.uid:
         return BindingState.LEFT_BY_CLAIM
-    has_bound = ref.uid and claim.is_bound and claim.volume_name == volume.name
+    has_bound = ref.uid and claim.is_bound and claim.volume_name == volume.name and volume.stays_bound
     return BindingState.BOUND if has_bound else BindingState.RESERVED
 
 

@@ -181,7 +181,8 @@ def _spare_if_wanted(seen: Observation) -> Step | None:
     if volumes.would_pass_for_other_data(seen):
         return seen.confirm(Address(CLAIM, old_claim.namespace, old_claim.name))
     message = f"Someone has reserved volume {saved.name} for another claim, so it is not erased"
-    taken = volumes.give_back(seen, saved.reclaim_policy, Note("VolumeTaken", message))
+    policy = "Retain" if seen.volume.is_released else saved.reclaim_policy
+    taken = volumes.give_back(seen, policy, Note("VolumeTaken", message))
     return seen.confirm(seen.holder_address) or taken
 
 
