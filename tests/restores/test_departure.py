@@ -1,8 +1,8 @@
-"""Whether a claim that a person deletes after its StatefulSet went with that set, or is being reset."""
+"""How a StatefulSet's claim went: with that set, with a CI run's namespace, or alone as a reset."""
 
 import pytest
 
-from deletionguard.api.resources import CLAIM, POD, STATEFUL_SET
+from deletionguard.api.resources import CLAIM, NAMESPACE, POD, STATEFUL_SET
 from deletionguard.deletions import requests
 from deletionguard.restores import departure
 from tests.support.values import at, attempt, state_of, watched
@@ -12,6 +12,7 @@ OTHER_SET = watched(STATEFUL_SET, "cache", spec={"volumeClaimTemplates": [{"meta
 MOUNTING = {"volumes": [{"persistentVolumeClaim": {"claimName": "data-db-0"}}]}
 MEMBER = watched(POD, "db-0", owner=SET, spec=MOUNTING)
 VISITOR = watched(POD, "debug", spec=MOUNTING)
+RUNNER = "system:serviceaccount:ci:default"
 
 
 @pytest.mark.parametrize(
@@ -40,3 +41,17 @@ def test_a_claim_goes_with_a_set_that_has_only_just_gone(gone, deleted_at, expec
 
     state.note_gone(claim, at(minutes=5))
     assert not state.left_by_set_at
+
+
+@pytest.mark.parametrize(
+    ("deleter_of_namespace", "is_admitted", "is_with_run"),
+    [(RUNNER, True, True), (RUNNER, False, False), ("ana", True, False)],
+)
+def test_a_claim_goes_with_a_ci_run_although_its_set_was_deleted_last(
+    deleter_of_namespace, is_admitted, is_with_run
+):
+    namespace = watched(NAMESPACE, "prod", deleted_at=at() if is_admitted else None)
+    state = state_of(namespace, claim := watched(CLAIM, "data-db-0"))
+    record = requests.opened(state, claim, attempt(at(), deleter_of_namespace, through=namespace.ref))
+    requests.count_attempt(record, attempt(at(seconds=1), RUNNER, through=SET.ref))
+    assert (departure._departure(lambda *_: False, state, record, claim) == "WithRun") == is_with_run

@@ -125,13 +125,20 @@ def _is_by_program(record: Record) -> bool:
 
 
 def _goes_with_ci_run(state: ClusterState, record: Record, claim: WatchedObject) -> bool:
-    namespace, through = state.graph.namespace(claim.namespace), record.spec.last_attempt.through
-    if namespace is None or through is None or through.uid != namespace.uid or not _is_by_program(record):
+    namespace = state.graph.namespace(claim.namespace)
+    if namespace is None or not _is_through(namespace, record) or not _is_by_program(record):
         return False
     family = (claim, *state.graph.workloads_of(claim))
     # Helm sets the instance label too, so on a claim or a workload it counts only with its Application.
     has_mark = any(not tracker.by_instance_label for obj in family for tracker in obj.trackers)
     return not (namespace.trackers or has_mark or any(map(state.graph.apps_of, family)))
+
+
+def _is_through(namespace: WatchedObject, record: Record) -> bool:
+    """A Terminating namespace deletes the claim's workload too, which makes that the last attempt."""
+    first, last = record.spec.request, record.spec.last_attempt
+    attempts = (first, last) if namespace.deleted_at and first.by == last.by else (last,)
+    return any(each.through and each.through.uid == namespace.uid for each in attempts)
 
 
 def _is_made_by_controller(state: ClusterState, claim: WatchedObject) -> bool:
