@@ -18,6 +18,7 @@ from deletionguard.api.resources import (
     SNAPSHOT_CONTENT,
     VOLUME,
 )
+from deletionguard.cache.objects import RECLAIM_POLICY
 from deletionguard.cache.times import utc_now
 from tests.faults import flows
 from tests.faults.proxy import Meddler, Reply
@@ -150,6 +151,46 @@ def test_a_create_that_lands_after_its_restore_has_ended_is_taken_back(rig, oper
     landed = kube.run(operator.proxy.forward(late))
     assert landed.status == 201
     kube.gone(json.loads(landed.body))
+
+
+def test_the_record_says_why_a_late_create_is_not_taken_back(rig, operator, home):
+    kube = rig.kube
+    claim, data, _ = saved(kube, home, SNAPSHOT_ONLY)
+    only_snapshot_left(kube, claim)
+    operator.proxy.meddler = failing = Failing(
+        lambda call: (call.method, call.plural) == ("POST", SNAPSHOT_CONTENT.plural) and not failing.failed
+    )
+    assert restored(kube, claim) == data
+    (late,) = failing.failed
+    name = json.loads(late.body)["metadata"]["name"]
+    kube.gone(SNAPSHOT_CONTENT, None, name)
+
+    operator.proxy.meddler = Failing(
+        lambda call: call.is_write and call.url.name == name, Reply.error(400, "a policy objects")
+    )
+    kube.run(operator.proxy.forward(late))
+    status_of(kube, claim, lambda it: "a policy objects" in it["message"])
+
+    operator.proxy.meddler = Meddler()
+    kube.gone(SNAPSHOT_CONTENT, None, name)
+
+
+def test_a_purge_waits_for_a_claim_that_its_released_volume_is_reserved_for(rig, operator, home):
+    kube = rig.kube
+    claim, _, _ = saved(kube, home)
+    too_large = kube.create(build.claim(home, "other", size="1Ti", storageClassName=""))
+    volume = kube.until(
+        VOLUME, None, claim["spec"]["volumeName"], lambda it: it["status"]["phase"] == "Released"
+    )
+    reserved = {"name": "other", "uid": too_large["metadata"]["uid"]}
+    kube.patch(volume, {"spec": {"claimRef": reserved}})
+
+    kube.act("Purge", claim, wait=False)
+    status_of(kube, claim, lambda it: f"is reserved for claim {home}/other" in it["message"])
+    assert kube.get(VOLUME, None, volume["metadata"]["name"])["spec"][RECLAIM_POLICY] == "Retain"
+
+    kube.delete(too_large)
+    kube.gone(volume)
 
 
 def test_a_restore_makes_a_volume_again_that_was_deleted_just_before_its_claim_bound_it(rig, operator, home):

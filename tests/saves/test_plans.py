@@ -176,12 +176,15 @@ def test_a_volume_that_may_be_erased_is_not_left_reserved_for_the_name_of_its_sn
     assert keep(around).volume.state == state
 
 
-@pytest.mark.parametrize(("phase", "policy"), [("Available", "Delete"), ("Released", "Retain")])
-def test_a_reserved_volume_gets_no_policy_under_which_its_phase_would_erase_it(phase, policy):
+def test_a_reserved_volume_gets_its_policy_back_only_when_its_phase_would_not_erase_it():
     around = Surroundings.of_save(at(hours=1))
     around.now = at(hours=2)
-    around.change(PV, {"spec": {"claimRef": {"name": "another", "uid": None}}, "status": {"phase": phase}})
-    assert (keep(around).volume.state, around.policy()) == ("Returned", policy)
+    reserved = {"claimRef": {"name": "another", "uid": None}}
+    around.change(PV, {"spec": reserved, "status": {"phase": "Released"}})
+    assert "is reserved for claim prod/another" in around.follow(retention.keep_volume).verdict.message
+    assert around.policy() == "Retain"
+    around.change(PV, {"status": {"phase": "Available"}})
+    assert (keep(around).volume.state, around.policy()) == ("Returned", "Delete")
 
 
 def test_a_reserved_volume_is_not_erased_under_a_claim_that_the_cache_does_not_have_yet():

@@ -22,6 +22,7 @@ from deletionguard.manager import parts
 from deletionguard.restores import controller as restores_controller
 from deletionguard.restores import newcomers
 from deletionguard.restores.due_names import DueNames
+from deletionguard.restores.offer import remove_late_offers
 from deletionguard.saves import checkpoint
 from deletionguard.saves import controller as saves_controller
 from deletionguard.saves.apply import Applier
@@ -82,7 +83,8 @@ class DeletionController:
                 self._scheduler.soon(FinalizerWork(uid))
         freeing = await saves_controller.remove_vault_claim(applier)
         restores_due = await restores_controller.reconcile(applier, parts.RESTORE_PARTS)
-        retention_due = await saves_controller.reconcile(applier, parts.UPKEEP, freeing)
+        tidying = await applier.run(remove_late_offers)
+        retention_due = await saves_controller.reconcile(applier, parts.UPKEEP, [freeing, tidying])
 
         stored = self._cluster.state.records.get(uid)
         if not in_background and stored and _is_only_progress(stored, record):

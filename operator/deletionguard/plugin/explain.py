@@ -7,7 +7,7 @@ from deletionguard.api import names
 from deletionguard.api.record import GateResult, Record
 from deletionguard.api.resources import ACTION, CLAIM, DEPLOYERS, NAMESPACE, Obj, is_built_in
 from deletionguard.cache import messages
-from deletionguard.cache.objects import ApiObject
+from deletionguard.cache.objects import IN_USE_FINALIZER, VOLUME_IN_USE_FINALIZER, ApiObject
 from deletionguard.kube.client import Client
 from deletionguard.plugin import objects, operator_health, waits, words
 from deletionguard.plugin.objects import Target
@@ -18,8 +18,8 @@ from deletionguard.plugin.waits import ShownWait
 from deletionguard.saves.externals import latest_externals
 
 _KUBERNETES_FINALIZERS = {
-    "kubernetes.io/pvc-protection": "Kubernetes removes it when no pod holds the claim",
-    "kubernetes.io/pv-protection": "Kubernetes removes it when no claim is bound to the volume",
+    IN_USE_FINALIZER: "Kubernetes removes it when no pod holds the claim",
+    VOLUME_IN_USE_FINALIZER: "Kubernetes removes it when no claim is bound to the volume",
     "foregroundDeletion": "Kubernetes removes it when the objects that this one owns have gone",
     "orphan": "Kubernetes removes it when the objects that this one owns have been detached",
     "customresourcecleanup.apiextensions.k8s.io": "Kubernetes removes it when every instance has gone",

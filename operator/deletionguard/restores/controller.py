@@ -14,7 +14,6 @@ from deletionguard.cache.times import after, earliest
 from deletionguard.restores import lineage, newcomers, table
 from deletionguard.restores import restore as plans
 from deletionguard.restores.lineage import ClaimName
-from deletionguard.restores.offer import remove_late_offers
 from deletionguard.restores.outcomes import AWAITING_POD, Restored
 from deletionguard.restores.parts import RestoreParts
 from deletionguard.saves.apply import Applier, Refusal, or_refusal
@@ -26,8 +25,7 @@ async def reconcile(applier: Applier, parts: RestoreParts) -> datetime | None:
         newcomers.bring_back(applier.update)
     running = [restore for restore in applier.update.record.status.restores if restore.active]
     due = [await _reconcile_one(applier, restore, parts) for restore in running]
-    tidied = await applier.run(remove_late_offers)
-    return earliest(*due, tidied.recheck_at, await _create_if_wanted(applier))
+    return earliest(*due, await _create_if_wanted(applier))
 
 
 async def _create_if_wanted(applier: Applier) -> datetime | None:

@@ -40,14 +40,16 @@ async def remove_vault_claim(applier: Applier) -> Outcome:
     return outcome
 
 
-async def reconcile(applier: Applier, upkeep: Sequence[Upkeep], earlier: Outcome) -> datetime | None:
-    """Keeps or erases each part of the save. `earlier` is how `remove_vault_claim` has ended."""
+async def reconcile(
+    applier: Applier, upkeep: Sequence[Upkeep], earlier: Sequence[Outcome]
+) -> datetime | None:
+    """Keeps or erases each part of the save. Its message also tells of a refusal in the `earlier` plans."""
     update = applier.update
     record, status = update.record, update.record.status
     outcomes = [await applier.run(plan) for plan in retention.plans_for(record)]
     for step in upkeep:
         outcomes += filter(None, [await or_refusal(step(update), update.now)])
-    outcomes.append(earlier)
+    outcomes += earlier
     if record.is_released:
         refused = [each.verdict.message for each in outcomes if each.verdict.state == "Failed"]
         trouble = messages.TRIED_AGAIN + refused[0] if refused else ""

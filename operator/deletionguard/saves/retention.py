@@ -12,7 +12,7 @@ from deletionguard.api.record import Record, SavedSnapshot, SavedVolume
 from deletionguard.api.resources import CLAIM, SNAPSHOT, SNAPSHOT_CONTENT, VOLUME
 from deletionguard.cache import lifecycle
 from deletionguard.cache.objects import RECLAIM_POLICY, ApiObject, PersistentVolume
-from deletionguard.cache.outcomes import Outcome
+from deletionguard.cache.outcomes import Outcome, failed
 from deletionguard.cache.times import after
 from deletionguard.saves import binding, custody, evidence, manifests, metadata, snapshots, volumes
 from deletionguard.saves.custody import BindingState
@@ -175,15 +175,20 @@ def _reclaim(seen: Observation) -> Step | Outcome | None:
     return Patch(VOLUME, volume, {"metadata": meta, "spec": spec}, then=reclaimed)
 
 
-def _spare_if_wanted(seen: Observation) -> Step | None:
+def _spare_if_wanted(seen: Observation) -> Step | Outcome | None:
     """Leaves a reserved volume to its claim, which may be too new for the cache."""
     saved, old_claim = seen.saved, custody.old_claim_ref(seen.record, seen.saved)
     if volumes.would_pass_for_other_data(seen):
         return seen.confirm(Address(CLAIM, old_claim.namespace, old_claim.name))
+    if read := seen.confirm(seen.holder_address):
+        return read
+    ref = seen.volume.claim_ref
+    if ref and seen.volume.is_released and saved.reclaim_policy == "Delete":  # That would erase it.
+        claim = f"{ref.namespace}/{ref.name}"
+        message = f"volume {saved.name} is reserved for claim {claim}, which has not bound it"
+        return failed("Reserved", message, after(seen.now, _RECHECK_SECONDS))
     message = f"Someone has reserved volume {saved.name} for another claim, so it is not erased"
-    policy = "Retain" if seen.volume.is_released else saved.reclaim_policy
-    taken = volumes.give_back(seen, policy, Note("VolumeTaken", message))
-    return seen.confirm(seen.holder_address) or taken
+    return volumes.give_back(seen, saved.reclaim_policy, Note("VolumeTaken", message))
 
 
 def _see_it_go(seen: Observation) -> Step | Outcome:
