@@ -10,6 +10,7 @@ from deletionguard.api import resources as r
 from deletionguard.sandbox.cluster import NAMESPACE
 from deletionguard.saves.bin_cap import BIN
 from tests.install.objects import freeze, is_frozen
+from tests.secrets.steps import App, await_kept, copies
 from tests.support import build, wait_for
 
 CHARTS = Path(__file__).parents[2] / "charts"
@@ -161,3 +162,20 @@ def test_saved_data_outlives_upgrade_and_uninstall_and_no_webhook_is_left_behind
 
     uninstall_without_the_hook(helm)
     install_over_a_terminating_crd(helm)
+
+
+@pytest.mark.parametrize("helm", [4], indirect=True)
+def test_an_uninstall_erases_only_the_copies_of_secrets_that_nothing_can_need(helm):
+    kube = helm.kube
+    helm.install_operator()
+    apps = _, uninstalled, saved = [App(kube, kube.namespace(), guarded=False) for _ in range(3)]
+    for app in apps:
+        await_kept(kube, app.ns, app.password)
+    uninstalled.uninstall()
+    kube.delete(saved.claim)  # Its Secret stays for now.
+    kube.gone(saved.claim)
+
+    done = helm("uninstall", "deletionguard")
+
+    assert [len(copies(kube, app.ns)) for app in apps] == [0, 1, 1]
+    assert [f"{app.ns}/login" in done.stdout + done.stderr for app in apps] == [False, True, True]

@@ -5,10 +5,10 @@ after any failure.
 """
 
 import asyncio
-import contextlib
 
 from deletionguard.api import names
 from deletionguard.api import resources as r
+from deletionguard.api.record import Record
 from deletionguard.api.resources import Obj, Resource
 from deletionguard.cache import messages
 from deletionguard.kube import discovery
@@ -18,6 +18,7 @@ from deletionguard.plugin.errors import Problem
 from deletionguard.plugin.records import Records
 from deletionguard.plugin.terminal import say, warn
 from deletionguard.saves.bin_cap import BIN
+from deletionguard.secrets import spare_copies
 
 _OPERATOR_PODS = "app.kubernetes.io/name=deletionguard,app.kubernetes.io/component=operator"
 _STOP_SECONDS = 120
@@ -97,13 +98,20 @@ async def _remove(client: Client, namespace: str, kinds: list[Resource]) -> None
     await client.delete(r.SECRET, namespace, names.CERTIFICATE_SECRET)
     await client.delete(r.CONFIG_MAP, names.VAULT, BIN.config_map)  # Else a reinstall would enforce it.
     say(f"Released {words.count(len(outcome.released), 'object')}.")
-    await _list_what_stays(client)
+    await _tidy_vault(client)
 
 
-async def _list_what_stays(client: Client) -> None:
-    records = []
-    with contextlib.suppress(Problem, ValueError):  # The CRD has gone, or a newer release wrote a record.
+async def _tidy_vault(client: Client) -> None:
+    try:
         records = await Records(client).everywhere()
+    except (Problem, ValueError):  # The CRD has gone, or a newer release wrote a record.
+        return
+    _list_what_stays(records)
+    if staying := await spare_copies.erase(client, records):
+        say(f"Copies of these Secrets stay in {names.VAULT}: {messages.some(staying, _SHOWN)}")
+
+
+def _list_what_stays(records: list[Record]) -> None:
     if externals := [saved.name for record in records if (saved := record.restorable_external())]:
         say(f"These external resources stay, and nothing manages them: {messages.some(externals, _SHOWN)}")
     if totals := sizes.totals(records):
