@@ -436,3 +436,17 @@ def test_going_back_to_data_that_was_looked_at_under_another_name_says_where_its
     assert password_in(kube.get(SECRET, names.VAULT, where)) == app.password
     plan = kube.cli("purge", "pvc/data", "-n", ns, "--uid", app.claim["metadata"]["uid"], "--yes")
     assert "manifest, Secret login" in steps.shown(plan)
+
+
+@pytest.mark.parametrize(("reads", "is_warned"), [("new-login", True), ("login", False)])
+def test_a_restore_under_a_new_name_says_if_no_workload_reads_its_secret(kube, ns, reads, is_warned):
+    app = App(kube, ns)
+    app.prune()
+    sources = {"envFrom": [{"secretRef": {"name": reads}}]}
+    kube.create(build.deployment(ns, "renamed", replicas=0, claims=["new"], container=sources))
+    kube.filled_claim(ns, "new")
+
+    done = kube.cli("restore", "pvc/data", "-n", ns, "--as", "new", "--replace", "--yes")
+
+    assert ("No workload reads Secret login" in steps.shown(done)) == is_warned
+    assert (kube.read(ns, "new"), password(kube, ns)) == (app.data, app.password)

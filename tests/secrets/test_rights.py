@@ -64,6 +64,7 @@ def test_secrets_go_to_another_namespace_only_on_the_request_of_someone_who_coul
     assert "was not put back" in succeeded(
         restorer.act("Restore", app.claim, restore={"toNamespace": theirs, "withSecrets": True})
     )
+    succeeded(restorer.act("Restore", app.claim, restore={"toNamespace": theirs, "withSecrets": True}))
     assert (kube.read(theirs, "data"), password(kube, theirs)) == (app.data, None)
 
     second, elsewhere = App(kube, kube.namespace()), kube.namespace()
@@ -71,6 +72,8 @@ def test_secrets_go_to_another_namespace_only_on_the_request_of_someone_who_coul
     command = ("restore", "pvc/data", "-n", second.ns, "--to-namespace", elsewhere)
     assert "leave Secret login behind" in steps.shown(kube.cli(*command))
     assert (kube.read(elsewhere, "data"), password(kube, elsewhere)) == (second.data, None)
+    assert "was not put back" not in steps.shown(kube.cli(*command, "--with-secrets"))
+    assert password(kube, elsewhere) == second.password
 
     second, elsewhere = App(kube, kube.namespace()), kube.namespace()
     second.prune()

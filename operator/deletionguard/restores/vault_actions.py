@@ -10,6 +10,7 @@ from deletionguard.api.resources import CLAIM, NAMESPACE, RECORD, SNAPSHOT
 from deletionguard.cache import lifecycle, messages
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.cache.objects import ApiObject, PersistentVolume, PersistentVolumeClaim
+from deletionguard.cache.record_update import RecordUpdate
 from deletionguard.cache.state import ClusterState
 from deletionguard.deletions.action import Action, ActionRefused, ActionResult
 from deletionguard.restores import replacing, start_empty
@@ -98,6 +99,8 @@ async def _start_restore(parts: RestoreParts, cluster: ClusterAccess, action: Ac
         save = catalog.present_holder(save, cluster.state.records)
         entry.claim = save.name
     if earlier := _same_restore(save.record, entry, there):
+        if entry.may_copy_secrets and not earlier.may_copy_secrets and _went_elsewhere(action, earlier):
+            return await _add_secrets(parts, cluster, action, save.record, earlier)
         if earlier.active:
             return await _join(cluster, action, save.record, earlier)
         return ActionResult(f"Already restored: {earlier.message}", [save.record])
@@ -192,6 +195,26 @@ async def _join(cluster: ClusterAccess, action: Action, stored: Record, running:
         record.status.restores[stored.status.restores.index(running)].asked_for = True
         await cluster.records.save(record)
     return _restore_progress(action, [record])
+
+
+def _went_elsewhere(action: Action, restore: Restore) -> bool:
+    return restore.id != RECREATE and restore.namespace != action.home and not restore.as_snapshot
+
+
+async def _add_secrets(
+    parts: RestoreParts, cluster: ClusterAccess, action: Action, stored: Record, earlier: Restore
+) -> ActionResult:
+    """Brings the Secrets that an earlier restore to the same place was not asked, or not allowed, to copy."""
+    update = RecordUpdate(cluster, _editable(cluster, stored), action.now)
+    entry = update.record.status.restores[stored.status.restores.index(earlier)]
+    entry.may_copy_secrets, entry.secrets = True, None
+    if not entry.active:  # Otherwise its next pass does this.
+        for step in parts.before_restore:
+            await step(update, entry)
+        if earlier.secrets and entry.secrets:
+            entry.message = entry.message.replace(earlier.secrets, entry.secrets)
+    await update.save()
+    return _restore_progress(action, [update.record])
 
 
 async def _may_copy_secrets(

@@ -211,6 +211,6 @@ def pin_warnings(state: ClusterState, spec: GuardSpec, claims: Sequence[WatchedO
     if not pinned:
         return []
     return [
-        f"Secret {some(pinned)} has values that were put back, and Helm, Argo CD, Flux and kubectl apply "
-        "cannot change them. To allow that, remove its annotation deletionguard.io/pinned-keys."
+        f"Values were put back into Secret {some(pinned)}, and Helm, Argo CD, Flux and kubectl apply "
+        "cannot change them. To allow that, remove the annotation deletionguard.io/pinned-keys."
     ]

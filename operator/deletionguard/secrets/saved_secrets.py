@@ -145,6 +145,7 @@ async def put_back(update: RecordUpdate, restore: Restore) -> Outcome | None:
         return waiting
     else:
         notes += filter(None, [await _put_back_one(update, restore, copy) for copy in kept.values()])
+        notes += filter(None, [_if_unread(update.cluster.state, restore, copy) for copy in kept.values()])
         for copy in _unused_earlier(update.cluster.state, update.record):
             _leave_unused(restore, copy)
             doubt = "may not fit: an earlier restore of this data left it as it found it"
@@ -152,6 +153,20 @@ async def put_back(update: RecordUpdate, restore: Restore) -> Outcome | None:
     _report(update, restore, notes)
     restore.secrets = restore.secrets or f"Its Secrets are in place: {some(sorted(kept))}"
     return None
+
+
+def _if_unread(state: ClusterState, restore: Restore, kept: KeptSecret) -> _Remark | None:
+    """A release that is renamed has other names for its Secrets too, and nothing says which is which."""
+    origin, graph = kept.origin, state.graph
+    is_for_pods = not origin.owners and origin.claim_uid not in origin.users
+    has_workload = restore.replaces or graph.mounting(restore.namespace, restore.name)
+    is_renamed = restore.name != origin.claim
+    if not (is_renamed and has_workload and is_for_pods) or graph.reading(restore.namespace, origin.name):
+        return None
+    return _Remark(
+        f"No workload reads Secret {origin.name}, which goes with this data. If that of claim "
+        f"{restore.name} reads another Secret, copy the values into that one, and restart its pods"
+    )
 
 
 def _unused_earlier(state: ClusterState, record: Record) -> list[KeptSecret]:
@@ -177,7 +192,7 @@ def _is_too_early(update: RecordUpdate, restore: Restore) -> bool:
     claim = update.cluster.state.graph.claim(restore.namespace, restore.name)
     if claim and claim.uid == restore.replaces:
         return True
-    if claim and not claim.deleted_at and not makes_claim(update.record, claim):
+    if claim and not claim.deleted_at and claim.uid != restore.made and not makes_claim(update.record, claim):
         return True  # Another claim has taken the name, and the restore will fail.
     return (
         restore.id == RECREATE and not restore.asked_for and (claim is None or claim.deleted_at is not None)
