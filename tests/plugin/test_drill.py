@@ -113,3 +113,13 @@ def test_a_drill_leaves_an_unclaimed_volume_alone(kube, ns):
     by_tenant = as_json(tenant, "drill", "guard", "--full", "--image", "busybox")["steps"][-1]
     assert (by_tenant["result"], name in by_tenant["message"]) == ("NotVerified", True)
     assert kube.get(volume)["status"]["phase"] == "Bound"
+
+
+def test_a_bare_name_means_a_cluster_guard_if_the_namespace_has_none(kube, ns):
+    claim, _ = kube.filled_claim(ns)
+    selector = {"matchLabels": {"kubernetes.io/metadata.name": ns}}
+    gates = [{"name": "keep", "retainVolume": {}}]
+    guard = kube.protect(None, claim, name=ns, gates=gates, namespaceSelector=selector, lingerFor="0s")
+
+    assert results(as_json(kube, "drill", ns, "-n", ns))["guard"] == "Passed"
+    kube.delete(guard)

@@ -259,3 +259,19 @@ def test_a_tenant_finds_each_save_as_soon_as_its_claim_has_gone(kube, ns):
         kube.gone(claim)
         copies = {each["spec"]["target"]["uid"]: each["status"]["phase"] for each in kube.list(RECORD, ns)}
         assert copies.get(claim["metadata"]["uid"]) == "Deleted"
+
+
+def test_a_bulk_restore_knows_of_a_volume_that_was_restored_under_another_name(kube, ns):
+    claim, data = kube.filled_claim(ns)
+    kube.protect(ns, claim, gates=[RETAIN], restoreOnRecreate=False)
+    delete_all(kube, claim)
+    bulk = ("restore", f"ns/{ns}", "--since", "1h", "--yes")
+
+    assert f"as the claim old in {ns}" in kube.cli("restore", "pvc/data", "-n", ns, "--as", "old").stderr
+    assert f"its volume has been restored as claim {ns}/old" in kube.cli(*bulk, check=False).stderr
+
+    delete_all(kube, kube.bound(ns, "old"))
+    _, newer = kube.filled_claim(ns)
+    planned = kube.cli(*bulk, "--dry-run", check=False).stderr
+    assert f"Skipping pvc/data in {ns}, because a live claim has its name" in planned
+    assert kube.read(ns, "data") == newer != data

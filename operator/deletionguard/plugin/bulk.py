@@ -43,6 +43,15 @@ def _newest_data(link: Link, records: Mapping[str, Record]) -> Save | Skipped:
     row = table.decide(replace(last.case, setting=True))
     if row.fate is not table.Fate.COMES_BACK:
         return Skipped(last.save, row.why)
-    if successor is None and not present_holder(last.save, records).has_data:
-        return Skipped(last.save, "its data is no longer saved")
+    holder = present_holder(last.save, records)
+    if successor is None and not holder.has_data:
+        return Skipped(last.save, _why_no_data(holder.record))
     return last.save
+
+
+def _why_no_data(record: Record) -> str:
+    volume = record.status.volume
+    for restore in record.status.restores:
+        if volume and restore.made and restore.made == volume.returned_to:
+            return f"its volume has been restored as claim {restore.namespace}/{restore.name}"
+    return "its data is no longer saved"

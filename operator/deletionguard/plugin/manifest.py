@@ -104,7 +104,8 @@ async def saved_manifest(records: Records, target: Target, uid: str | None) -> O
         if record.status.manifest and uid in (None, record.spec.target.uid)
     ]
     if not found:
-        raise await records.missing(f"no manifest of {target.located} is saved")
+        which = "Only that of a guarded object is, and the recycle bin guards only claims"
+        raise await records.missing(f"no manifest of {target.located} is saved. {which}")
     packed = b""
     for name in found[-1].secrets:
         secret = await client.get(SECRET, names.VAULT, name)

@@ -100,7 +100,14 @@ async def served_kind(client: Client, spelled: str) -> Resource | None:
 
 
 async def named_guard(client: Client, words: Sequence[str], namespace: str) -> Target:
-    kind, name = split(["dg", *words] if len(words) == 1 and "/" not in words[0] else words)
+    """A bare name means the namespace's guard unless only the cluster has one of that name."""
+    is_bare = len(words) == 1 and "/" not in words[0]
+    kind, name = split(["dg", *words] if is_bare else words)
+    if is_bare:
+        own, of_cluster = Target(GUARD, namespace, name), Target(CLUSTER_GUARD, None, name)
+        if await if_allowed(own.get(client)) is None and await if_allowed(of_cluster.get(client)) is not None:
+            return of_cluster
+        return own
     resource = CLUSTER_GUARD if kind == "cluster" else await served_kind(client, kind)
     if resource is None or resource not in (GUARD, CLUSTER_GUARD):
         raise Problem("name a guard: NAME, or cdg/NAME for a cluster guard", Code.USAGE)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from deletionguard.api.action import ActionType, ResumeOptions
 from deletionguard.api.record import Record
-from deletionguard.api.resources import CLAIM, CLUSTER_GUARD, Obj
+from deletionguard.api.resources import CLAIM, Obj
 from deletionguard.cache.gitops import trackers_of
 from deletionguard.cache.times import utc_now
 from deletionguard.deletions import prunes
@@ -114,20 +114,7 @@ async def resume(
     reason: str | None,
     waiter: Waiter,
 ) -> Submitted:
-    guard = await _find_guard(client, named, namespace)
+    guard = await objects.named_guard(client, named, namespace)  # One that has gone may still have a brake.
     options = ResumeOptions(duration=pause) if pause else None
     checked = await actions.ActionBuilder(client, "Resume", reason).build(guard, uid=None, resume=options)
     return await actions.carry_out(client, checked, waiter)
-
-
-async def _find_guard(client: Client, named: Sequence[str], namespace: str) -> Target:
-    """A bare name means a cluster guard if there is only that.
-
-    A guard that has gone may still have a brake.
-    """
-    guard = await objects.named_guard(client, named, namespace)
-    found = await objects.if_allowed(guard.get(client))
-    if found or list(named) != [guard.name]:
-        return guard
-    cluster_guard = Target(CLUSTER_GUARD, None, guard.name)
-    return cluster_guard if await objects.if_allowed(cluster_guard.get(client)) else guard

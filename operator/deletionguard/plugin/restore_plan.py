@@ -180,6 +180,9 @@ def _show_step(request: RestoreRequest, step: RestoreStep) -> None:
     in_place = "from the checkpoint taken" if save.record.is_checkpoint else "snapshotted with its workload"
     how = "deleted" if save.final else in_place
     note(f"Restoring {saves.target_of(save)} in {save.namespace}, {how} {words.ago(save.at)}")
+    if not request.in_place(save):
+        kind = "VolumeSnapshot" if request.as_snapshot else "claim"
+        note(f"  - as the {kind} {request.name or save.name} in {request.destination}")
     if save.volume and not save.snapshot and not request.in_place(save):
         note(
             "  - there is no snapshot, so the new claim gets the only copy. "

@@ -121,7 +121,7 @@ async def step_for(records: Records, request: RestoreRequest, save: Save) -> Res
     live = await objects.if_allowed(new_claim.get(client)) if may_make_way else None
     if live is None:
         return RestoreStep(save)
-    with_data = await _present_holder(records, save) if request.replace and request.uid else save
+    with_data = await _present_holder(records, request, save)
     if not objects.is_terminating(live):
         if going_back.is_being_filled(save, live) or saves.waits_for(save, live):
             return RestoreStep(save)
@@ -136,13 +136,13 @@ async def step_for(records: Records, request: RestoreRequest, save: Save) -> Res
     return RestoreStep(save, None if objects.is_terminating(live) else live, pods)
 
 
-async def _present_holder(records: Records, save: Save) -> Save:
+async def _present_holder(records: Records, request: RestoreRequest, save: Save) -> Save:
     """Returns the save of the claim that `--as` gave the only copy to, if that has been deleted since."""
-    if save.has_data:
+    if save.has_data or not (request.is_bulk or (request.replace and request.uid)):
         return save
     known = {record.spec.target.uid: record for record in await records.ever_in(save.namespace)}
     holder = present_holder(save, known)
-    return holder if holder.name != save.name else save
+    return holder if request.is_bulk or holder.name != save.name else save
 
 
 async def _why_unused(records: Records, request: RestoreRequest, save: Save) -> str | None:
