@@ -165,17 +165,24 @@ def test_saved_data_outlives_upgrade_and_uninstall_and_no_webhook_is_left_behind
 
 
 @pytest.mark.parametrize("helm", [4], indirect=True)
-def test_an_uninstall_erases_only_the_copies_of_secrets_that_nothing_can_need(helm):
+def test_an_uninstall_strands_no_claim_and_erases_only_the_copies_that_nothing_can_need(helm):
     kube = helm.kube
     helm.install_operator()
-    apps = _, uninstalled, saved = [App(kube, kube.namespace(), guarded=False) for _ in range(3)]
+    apps = live, uninstalled, saved, pinned = [App(kube, kube.namespace(), guarded=False) for _ in range(4)]
     for app in apps:
         await_kept(kube, app.ns, app.password)
     uninstalled.uninstall()
     kube.delete(saved.claim)  # Its Secret stays for now.
     kube.gone(saved.claim)
+    kube.patch(pinned.secret, {"metadata": {"annotations": {names.PINNED_KEYS: "password"}}})
+    version = kube.get(pinned.secret)["metadata"]["resourceVersion"]
+    wait_for(lambda: f'"version":"{version}"' in str(copies(kube, pinned.ns)))
+    waiting = kube.create(build.claim(live.ns, "renamed", annotations={names.RESTORE_FROM: "data"}))
+    assert f"claims wait for saved data: {live.ns}/renamed" in helm.refused_uninstall()
+    kube.delete(waiting)
+    kube.gone(waiting)
 
     done = helm("uninstall", "deletionguard")
 
-    assert [len(copies(kube, app.ns)) for app in apps] == [0, 1, 1]
-    assert [f"{app.ns}/login" in done.stdout + done.stderr for app in apps] == [False, True, True]
+    assert [len(copies(kube, app.ns)) for app in apps] == [0, 1, 1, 1]
+    assert [f"{app.ns}/login" in done.stdout + done.stderr for app in apps] == [False, True, True, True]

@@ -1,7 +1,7 @@
 """The chart's pre-delete hook: takes away what the operator made, apart from saved data.
 
-It changes nothing while a guard other than the recycle bin exists or a deletion is held. It can be run again
-after any failure.
+It changes nothing while a guard other than the recycle bin exists, a deletion is held, or a claim waits for
+saved data. It can be run again after any failure.
 """
 
 import asyncio
@@ -11,6 +11,7 @@ from deletionguard.api import resources as r
 from deletionguard.api.record import Record
 from deletionguard.api.resources import Obj, Resource
 from deletionguard.cache import messages
+from deletionguard.cache.objects import PersistentVolumeClaim
 from deletionguard.kube import discovery
 from deletionguard.kube.client import Client, ignoring
 from deletionguard.plugin import objects, release, sizes, words
@@ -61,6 +62,12 @@ async def _survey(client: Client, kinds: list[Resource]) -> release.Search:
             f"not uninstalling, because deletions are held: {messages.some(held, _SHOWN)}. "
             "Their data may not be saved yet. See `deletionguard status -A`; "
             "let them finish or `deletionguard release` them, then uninstall again"
+        )
+    claims = map(PersistentVolumeClaim, await client.list(r.CLAIM))
+    if waiting := [f"{it.namespace}/{it.name}" for it in claims if it.awaits_save and not it.is_terminating]:
+        raise Problem(
+            f"not uninstalling, because claims wait for saved data: {messages.some(waiting, _SHOWN)}. "
+            "They would stay Pending for good. Restore or delete them, then uninstall again"
         )
     return found
 
