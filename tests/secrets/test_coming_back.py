@@ -450,3 +450,28 @@ def test_a_restore_under_a_new_name_says_if_no_workload_reads_its_secret(kube, n
 
     assert ("No workload reads Secret login" in steps.shown(done)) == is_warned
     assert (kube.read(ns, "new"), password(kube, ns)) == (app.data, app.password)
+
+
+@pytest.mark.parametrize("is_installed_first", [False, True])
+def test_a_release_that_moves_to_another_namespace_has_its_password(kube, ns, tmp_path, is_installed_first):
+    chart, there = steps.chart_that_makes_up_a_password(tmp_path), kube.namespace()
+    (chart / "templates" / "claim.yaml").write_text(json.dumps(build.claim(None, "data-db-0")))
+    kube.helm("install", "db", chart, "-n", ns)
+    original, claim = steps.remembered(password(kube, ns)), kube.bound(ns, "data-db-0")
+    data = kube.fill(claim)
+    kube.protect(ns, claim, gates=[RETAIN])
+    steps.await_kept(kube, ns, original)
+    kube.helm("uninstall", "db", "-n", ns)
+    kube.gone(claim)
+    move = ("restore", "pvc/data-db-0", "-n", ns, "--to-namespace", there, "--with-secrets", "--yes")
+
+    if is_installed_first:
+        kube.helm("install", "db", chart, "-n", there, "--wait")
+        kube.protect(there, kube.bound(there, "data-db-0"), gates=[RETAIN])
+        steps.await_kept(kube, there, password(kube, there))
+        kube.cli(*move, "--replace")
+    else:
+        kube.cli(*move)
+        kube.helm("install", "db", chart, "-n", there)
+
+    assert (kube.read(there, "data-db-0"), password(kube, there)) == (data, original)

@@ -84,6 +84,19 @@ def test_secrets_go_to_another_namespace_only_on_the_request_of_someone_who_coul
     assert password(kube, elsewhere) == second.password
 
 
+def test_a_restore_overwrites_a_secret_elsewhere_only_for_someone_who_could_change_it(kube, ns):
+    app, theirs = App(kube, ns), App(kube, kube.namespace())
+    app.prune()
+    rights = {"persistentvolumeclaims": "get list create patch delete", "pods": "list"}
+    restorer = steps.user_with(kube, ns, {**rights, "secrets": "get create"})
+    for binding in kube.list("rolebindings", ns):
+        kube.grant(restorer, binding["roleRef"]["name"], theirs.ns)
+
+    move = ("restore", "pvc/data", "--to-namespace", theirs.ns, "--with-secrets", "--replace", "--yes")
+    assert "was not put back" in steps.shown(restorer.cli(*move))
+    assert (kube.read(theirs.ns, "data"), password(kube, theirs.ns)) == (app.data, theirs.password)
+
+
 def test_the_next_tenant_of_a_namespace_gets_nothing(kube, ns):
     app = App(kube, ns, restoreOnRecreate=True)
     steps.remove(kube, kube.get(NAMESPACE, None, ns))

@@ -215,3 +215,10 @@ def of_helm_release(raw: Obj) -> Deploys:
         cascades=not spec.get("suspend"),
         created_at=raw["metadata"].get("creationTimestamp") or "",
     )
+
+
+def moved(annotations: Mapping[str, str], old: str | None, new: str | None) -> dict[str, str]:
+    """Returns an object's annotations for another namespace, where Helm would refuse to adopt it."""
+    if old and new and annotations.get(names.HELM_RELEASE_NAMESPACE) == old:
+        return {**annotations, names.HELM_RELEASE_NAMESPACE: new}
+    return dict(annotations)

@@ -161,7 +161,8 @@ def _check_with_secrets(
 
 def _report_dry_run(items: "list[Obj]", skipped: "list[Obj]", output: Format) -> None:
     if not emit({"items": items, "skipped": skipped}, output):
-        say("Nothing was changed. To carry this out, run it again without --dry-run.")
+        way_on = "To carry this out, run it again without --dry-run." if items else "It restores nothing."
+        say(f"Nothing was changed. {way_on}")
 
 
 def _report(done: "list[Submitted]", skipped: "list[Obj]", output: Format) -> None:

@@ -9,7 +9,7 @@ import orjson
 
 from deletionguard.api import crossplane, names
 from deletionguard.api.resources import CLAIM, SECRET, Obj, group_of
-from deletionguard.cache import composition
+from deletionguard.cache import composition, gitops
 from deletionguard.plugin.errors import Code, Problem
 from deletionguard.plugin.objects import Target
 from deletionguard.plugin.records import Records
@@ -82,7 +82,7 @@ def clean(saved: Obj, name: str | None = None, namespace: str | None = None) -> 
     if composition.facts_of(obj):
         _crossplane(obj)
     old = obj["metadata"]
-    annotations = old.get("annotations") or {}
+    annotations = gitops.moved(old.get("annotations") or {}, old.get("namespace"), namespace)
     metadata = {
         "name": name or old["name"],
         "namespace": old.get("namespace") and (namespace or old["namespace"]),

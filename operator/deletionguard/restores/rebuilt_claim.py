@@ -5,6 +5,7 @@ from collections.abc import Callable
 from deletionguard.api import names
 from deletionguard.api.record import Ref, Restore, SavedClaim
 from deletionguard.api.resources import CLAIM, POD, Obj
+from deletionguard.cache import gitops
 from deletionguard.cache.objects import is_of_our_create
 from deletionguard.restores.rebuilt import create_guarded
 from deletionguard.saves import claims, manifests
@@ -26,11 +27,12 @@ def create_claim(
     as_itself = (restore.namespace, restore.name) == (target.namespace, saved.name)
     if "volumeName" in spec and not as_itself:  # Elsewhere its old source means nothing, or something else.
         spec = {key: value for key, value in spec.items() if key not in ("dataSource", "dataSourceRef")}
+    annotations = gitops.moved(saved.annotations, target.namespace, restore.namespace)
     meta = {
         "namespace": restore.namespace,
         "name": restore.name,
         "labels": labels if restore.name == saved.name else labels_for_copy(labels),
-        "annotations": {key: value for key, value in saved.annotations.items() if key != names.SET_ASIDE},
+        "annotations": {key: value for key, value in annotations.items() if key != names.SET_ASIDE},
         "ownerReferences": _living_owners(seen, saved) if as_itself else [],
     }
     raw: Obj = {"metadata": meta, "spec": spec}

@@ -373,7 +373,7 @@ def _name_is_held(claim: PersistentVolumeClaim) -> Outcome:
 
 
 def _name_is_taken(restore: Restore) -> Outcome:
-    return impossible(f"another claim is named {restore.name}; restore under another name with --as")
+    return impossible(f"another claim is named {restore.name}; give another name with --as, or --replace")
 
 
 def _await_new_claim(seen: Observation, restore: Restore) -> Outcome | None:

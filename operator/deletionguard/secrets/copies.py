@@ -9,6 +9,7 @@ import orjson
 from deletionguard.api import names
 from deletionguard.api.resources import SECRET, Obj
 from deletionguard.api.secret_fillers import EXTERNAL_SECRET_VERSIONS, EXTERNAL_SECRETS, filler_of, generates
+from deletionguard.cache import gitops
 from deletionguard.cache.access import ClusterAccess
 from deletionguard.kube.client import ApiError, ignoring
 from deletionguard.secrets.index import KeptSecret, SecretIndex, SecretOrigin
@@ -104,8 +105,9 @@ async def is_refilled(cluster: ClusterAccess, secret: Secret) -> bool:
 async def create_again(cluster: ClusterAccess, origin: SecretOrigin, old: Secret, namespace: str) -> None:
     """Pinned, unless an operator owned it: a chart that is installed later would write its own values."""
     marks = put_back_marks(origin, [] if origin.owners else sorted(old.data))
+    annotations = gitops.moved(old.annotations, origin.namespace, namespace)
     meta = {"namespace": namespace, "name": origin.name, "labels": old.labels}
-    secret = {**old.raw, "metadata": {**meta, "annotations": old.annotations | marks}}
+    secret = {**old.raw, "metadata": {**meta, "annotations": annotations | marks}}
     with _discreetly(f"create Secret {origin.name}"):
         await _disown(cluster, Secret(await cluster.client.create(SECRET, secret)))
 

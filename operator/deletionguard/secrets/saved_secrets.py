@@ -123,7 +123,9 @@ async def may_copy(cluster: ClusterAccess, author: Person, save: Save, restore: 
         return False
     sources = [names.VAULT, *([record.spec.target.home] if inherits(state, record) else [])]
     may_read = [await cluster.client.can("get", SECRET, source, subject=author) for source in sources]
-    return any(may_read) and await cluster.client.can("create", SECRET, restore.namespace, subject=author)
+    verbs = ["create", "patch"] if restore.replaces else ["create"]
+    may_write = [await cluster.client.can(verb, SECRET, restore.namespace, subject=author) for verb in verbs]
+    return any(may_read) and all(may_write)
 
 
 async def put_back(update: RecordUpdate, restore: Restore) -> Outcome | None:
@@ -207,7 +209,7 @@ def _why_withheld(cluster: ClusterAccess, source: Record, restore: Restore) -> s
     asked = "" if restore.namespace == source.spec.target.home else "with --with-secrets, "
     return (
         f"it must be restored {asked}by someone who may get Secrets where it was saved or in "
-        f"{names.VAULT}, and create them in {restore.namespace}"
+        f"{names.VAULT}, and write them in {restore.namespace}"
     )
 
 
@@ -254,7 +256,7 @@ async def _settle_same_name(
     if not is_replaced_too and not due.is_made_up(state, origin, old, live):
         is_read = needs.is_read_by_a_pod(state, live.namespace, live.name)
         why = "a running pod reads its present values" if is_read else "it has been changed on purpose"
-    elif not due.continues_as(origin, restore):
+    elif not due.continues_as(origin, restore) and not (restore.replaces and is_replaced_too):
         why = "the claim is restored under another name or namespace"
     elif others := sorted(claim.name for claim in due.claims_depending_on(state, live)):
         why = f"claim {some(others)} uses it"
