@@ -19,6 +19,11 @@ def hooks(kube):
     return kube.get(VALIDATING_WEBHOOKS, None, names.OPERATOR)["webhooks"]
 
 
+def await_served(kube, kind):
+    """Discovery can list a new kind a moment before its path answers."""
+    wait_for(lambda: kube.kubectl("get", kind.qualified, "-A", check=False).returncode == 0)
+
+
 @pytest.fixture(scope="module")
 def kube(platform):
     """The CRDs come while the operator is running."""
@@ -29,7 +34,7 @@ def kube(platform):
         crd = build.crd(kind.kind, group=kind.group)
         crd["spec"]["versions"][0]["name"] = kind.version
         kube.create(crd)
-        kube.resource({"apiVersion": kind.api_version, "kind": kind.kind})
+        await_served(kube, kind)
     return kube
 
 

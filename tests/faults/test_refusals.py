@@ -53,7 +53,7 @@ class RefusingInTurn(Meddler):
     """Refuses the first write of a kind that it has not refused yet, until it is told to go on."""
 
     def __init__(self):
-        self.refused, self.current = [], None
+        self.refused, self.current, self._refused_offers = [], None, {}
 
     @property
     def reason(self):
@@ -61,9 +61,14 @@ class RefusingInTurn(Meddler):
 
     async def request(self, call, forward):
         kind = kind_of_write(call)
+        # A restore that is being taken back must not go on instead, and drop the write that is refused next.
+        if call.body in self._refused_offers:
+            return Reply.error(403, self._refused_offers[call.body])
         if kind and self.current is None and kind not in self.refused:
             self.refused.append(kind)
             self.current = kind
+            if (call.plural, call.method) == (SNAPSHOT.plural, "POST"):
+                self._refused_offers[call.body] = self.reason
         # A later write of the record would make good an earlier one.
         if kind and self.current and (kind == self.current or kind[0] == self.current[0] == "record"):
             return Reply.error(403, self.reason)
