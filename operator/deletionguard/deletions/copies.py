@@ -1,7 +1,9 @@
 """Keeps a copy of each record in its object's namespace, for its owners to read. Nothing reads it back."""
 
+import asyncio
 import contextlib
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from deletionguard.api import names
 from deletionguard.api.record import Record
@@ -28,6 +30,7 @@ class CopyController:
         self._cluster = cluster
         self._scheduler = scheduler
         self._known: dict[str, _KnownCopy] = {}
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self.informer = Informer(
             cluster.client,
             RECORD,
@@ -53,7 +56,12 @@ class CopyController:
             self._scheduler.later(CopyWork(*key))
 
     async def reconcile(self, name: str) -> None:
+        """One at a time for each record, or the write of an older version could make a newer one fail."""
         await self.informer.listed.wait()  # A new leader starts its other work without that listing.
+        async with self._turns.setdefault(name, asyncio.Lock()):
+            await self._bring_up_to_date(name)
+
+    async def _bring_up_to_date(self, name: str) -> None:
         is_foreign = self._is_foreign(name)
         if self._is_current(name) and not is_foreign:
             return
