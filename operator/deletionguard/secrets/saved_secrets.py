@@ -146,15 +146,20 @@ async def put_back(update: RecordUpdate, restore: Restore) -> Outcome | None:
     elif waiting := await _await_sync(update, restore, kept):
         return waiting
     else:
-        notes += filter(None, [await _put_back_one(update, restore, copy) for copy in kept.values()])
-        notes += filter(None, [_if_unread(update.cluster.state, restore, copy) for copy in kept.values()])
-        for copy in _unused_earlier(update.cluster.state, update.record):
-            _leave_unused(restore, copy)
-            doubt = "may not fit: an earlier restore of this data left it as it found it"
-            notes.append(_Remark(f"Secret {copy.origin.name} {doubt}. {_where(copy)}"))
+        notes += await _put_back_each(update, restore, list(kept.values()))
     _report(update, restore, notes)
     restore.secrets = restore.secrets or f"Its Secrets are in place: {some(sorted(kept))}"
     return None
+
+
+async def _put_back_each(update: RecordUpdate, restore: Restore, kept: list[KeptSecret]) -> list[_Remark]:
+    notes = [await _put_back_one(update, restore, copy) for copy in kept]
+    notes += [_if_unread(update.cluster.state, restore, copy) for copy in kept]
+    for copy in _unused_earlier(update.cluster.state, update.record):
+        _leave_unused(restore, copy)
+        doubt = "may not fit: an earlier restore of this data left it as it found it"
+        notes.append(_Remark(f"Secret {copy.origin.name} {doubt}. {_where(copy)}"))
+    return list(filter(None, notes))
 
 
 def _if_unread(state: ClusterState, restore: Restore, kept: KeptSecret) -> _Remark | None:
