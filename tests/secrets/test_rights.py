@@ -96,6 +96,10 @@ def test_a_restore_overwrites_a_secret_elsewhere_only_for_someone_who_could_chan
     assert "was not put back" in steps.shown(restorer.cli(*move))
     assert (kube.read(theirs.ns, "data"), password(kube, theirs.ns)) == (app.data, theirs.password)
 
+    again = restorer.act("Restore", app.claim, restore={"toNamespace": theirs.ns, "withSecrets": True})
+    assert password(kube, theirs.ns) == theirs.password
+    assert "was not put back" in succeeded(again)
+
 
 def test_the_next_tenant_of_a_namespace_gets_nothing(kube, ns):
     app = App(kube, ns, restoreOnRecreate=True)

@@ -99,7 +99,7 @@ async def _start_restore(parts: RestoreParts, cluster: ClusterAccess, action: Ac
         save = catalog.present_holder(save, cluster.state.records)
         entry.claim = save.name
     if earlier := _same_restore(save.record, entry, there):
-        if entry.may_copy_secrets and not earlier.may_copy_secrets and _went_elsewhere(action, earlier):
+        if entry.may_copy_secrets and not earlier.may_copy_secrets and _can_add_secrets(action, earlier):
             return await _add_secrets(parts, cluster, action, save.record, earlier)
         if earlier.active:
             return await _join(cluster, action, save.record, earlier)
@@ -197,8 +197,10 @@ async def _join(cluster: ClusterAccess, action: Action, stored: Record, running:
     return _restore_progress(action, [record])
 
 
-def _went_elsewhere(action: Action, restore: Restore) -> bool:
-    return restore.id != RECREATE and restore.namespace != action.home and not restore.as_snapshot
+def _can_add_secrets(action: Action, restore: Restore) -> bool:
+    """One that replaced a claim may overwrite Secrets, and this action's author was not checked for that."""
+    is_elsewhere = restore.id != RECREATE and restore.namespace != action.home
+    return is_elsewhere and not restore.as_snapshot and not restore.replaces
 
 
 async def _add_secrets(
